@@ -1,0 +1,1 @@
+"""The command line, the scripted cases and the reports."""

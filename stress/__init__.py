@@ -1,0 +1,1 @@
+"""Many watched runs: repeat, bisect, the matrix, environments and the pytest plugin."""
