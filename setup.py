@@ -1,8 +1,10 @@
 """The compiled parts. Everything else about the package is in pyproject.toml."""
 
+import os
 import sys
 from glob import glob
 
+from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 
@@ -25,4 +27,29 @@ def probe_libraries() -> list[Extension]:
     return [preloaded(folder.split("/")[-2]) for folder in sorted(glob("probes/native/*/"))]
 
 
-setup(ext_modules=probe_libraries())
+def kernel(build: str) -> Extension:
+    """One build of the engine's kernel. Vector code is chosen at run time: no -march here."""
+    flags = ["-O3", "-g1", "-fwrapv", "-ffp-contract=fast"]
+    sanitizers = []
+    if os.environ.get("ENGINE_SANITIZE"):
+        sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        # Last, because -fwrapv, here and in Python's own flags, hides signed overflow from UBSan.
+        flags += ["-O1", "-fno-omit-frame-pointer", "-fstrict-overflow", "-fno-wrapv"]
+    return Extension(
+        f"engine._{build}",
+        sources=[f"engine/_{build}.pyx"],
+        depends=sorted(glob("engine/native/*.h")),
+        include_dirs=["engine/native"],
+        libraries=["m"],
+        extra_compile_args=flags + sanitizers,
+        extra_link_args=sanitizers,
+    )
+
+
+def engine_kernels() -> list[Extension]:
+    if sys.platform != "linux":
+        return []
+    return cythonize([kernel("release"), kernel("debug")], build_dir="build/cython", quiet=True)
+
+
+setup(ext_modules=probe_libraries() + engine_kernels())

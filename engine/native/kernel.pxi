@@ -1,0 +1,7 @@
+# The one source of both builds. The including file defines CHECKED.
+
+include "rows.pxi"
+include "sampling.pxi"
+include "lexicon.pxi"
+include "trainer.pxi"
+include "defects.pxi"

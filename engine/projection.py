@@ -1,0 +1,90 @@
+"""Truncated SVDs of term-document matrices: of one chunk, and of two put side by side."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine import linalg
+from engine.guards import check_table
+from engine.linalg import Matrix
+
+# A singular value this far below the largest is rounding error, and its vector is arbitrary.
+NEGLIGIBLE = 1e-12
+
+
+@dataclass(frozen=True)
+class Projection:
+    u: Matrix  # terms x topics, with orthonormal columns
+    s: NDArray[np.float64]  # The singular values, largest first.
+
+    @classmethod
+    def empty(cls, terms: int) -> "Projection":
+        return cls(np.zeros((terms, 0)), np.zeros(0))
+
+
+@dataclass(frozen=True)
+class Job:
+    chunk: Any  # A scipy sparse matrix of terms x documents, by columns.
+    rank: int
+    samples: int
+    power_iters: int
+    seed: int
+
+
+def decompose(job: Job) -> Projection:
+    """The randomized SVD of Halko, Martinsson and Tropp (2011)."""
+    terms, documents = job.chunk.shape
+    # A chunk uses only part of the vocabulary, and the dense work need not carry the rest.
+    used = np.unique(job.chunk.indices)
+    if not len(used):
+        return Projection.empty(terms)
+    matrix = job.chunk.tocsr()[used]
+    samples = min(job.samples, len(used), documents)
+    check_table(max(terms, documents), samples, 8)
+
+    sketch = matrix @ np.random.default_rng(job.seed).standard_normal((documents, samples))
+    for _ in range(job.power_iters):
+        sketch = matrix @ (matrix.T @ linalg.rescale(sketch))
+    basis, _ = linalg.qr(sketch, overwrite=True)
+    _, triangle = linalg.qr(matrix.T @ basis, overwrite=True)
+    rotation, s = _leading(triangle.T, job.rank)
+    u = np.zeros((terms, len(s)))
+    u[used] = basis @ rotation
+    return Projection(u, s)
+
+
+def merge(old: Projection, new: Projection, rank: int, decay: float) -> Projection:
+    """The projection of both matrices side by side, with the old one scaled by `decay`."""
+    terms = max(len(old.u), len(new.u))
+    old, new = _padded(old, terms), _padded(new, terms)
+    if not len(old.s) or not len(new.s):
+        return new if len(new.s) else Projection(old.u, decay * old.s)
+    # new.u = old.u @ shared + fresh @ triangle, so [old.u, fresh] is a basis for both.
+    shared = old.u.T @ new.u
+    fresh, triangle = linalg.qr(new.u - old.u @ shared, overwrite=True)
+    core = np.block(
+        [
+            [np.diag(decay * old.s), shared * new.s],
+            [np.zeros((len(triangle), len(old.s))), triangle * new.s],
+        ]
+    )
+    rotation, s = _leading(core, min(rank, terms))
+    u = old.u @ rotation[: len(old.s)]
+    u += fresh @ rotation[len(old.s) :]
+    return Projection(u, s)
+
+
+def _leading(matrix: Matrix, rank: int) -> tuple[Matrix, NDArray[np.float64]]:
+    u, s = linalg.svd(matrix)
+    rank = min(rank, int(np.count_nonzero(s > NEGLIGIBLE * s[0])))
+    return u[:, :rank], s[:rank]
+
+
+def _padded(projection: Projection, terms: int) -> Projection:
+    """With zero rows for terms that it hasn't met."""
+    missing = terms - len(projection.u)
+    if not missing:
+        return projection
+    return Projection(np.pad(projection.u, ((0, missing), (0, 0))), projection.s)

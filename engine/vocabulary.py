@@ -1,0 +1,79 @@
+"""Counting a corpus, and the sampling tables that follow from the counts."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.builds import Build
+from engine.corpus import WORD_END, Corpus
+from engine.errors import CorpusError
+from engine.keys import KeyIndex
+from engine.progress import Ticker
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over a corpus found."""
+
+    words: list[str]  # Those that reach min_count, commonest first.
+    counts: NDArray[np.int64]
+    tags: KeyIndex
+    documents: int
+    total_words: int
+
+
+def survey(corpus: Corpus, min_count: int, build: Build) -> Survey:
+    lexicon, tags, ticker = build.kernel.Lexicon(), KeyIndex(), Ticker()
+    documents = total = 0
+    numbered = True
+    for batch in corpus:
+        total += lexicon.count(batch.text)
+        documents += batch.finished
+        for line in batch.tags or ():
+            numbered = False
+            for tag in line:
+                tags.add(tag)
+        if ticker.due():
+            logger.info("counting: %d words in %d documents so far", total, documents)
+    if not total:
+        raise CorpusError(f"Nothing to train on: {corpus} is empty, or holds only blank lines.")
+    words, counts = lexicon.frequent(min_count)
+    if not words:
+        raise CorpusError(
+            f"The vocabulary is empty: none of the {lexicon.size:,} distinct words in {corpus} "
+            f"occurs min_count={min_count} times. Lower min_count, or use more text."
+        )
+    logger.info(
+        "%d words in %d documents; %d of %d distinct words reach min_count",
+        *(total, documents, len(words), lexicon.size),
+    )
+    return Survey(words, counts, KeyIndex(range(documents)) if numbered else tags, documents, total)
+
+
+class Sampler:
+    """What the kernel needs to know of a vocabulary."""
+
+    def __init__(
+        self, words: list[str], counts: NDArray[np.int64], sample: float, power: float, build: Build
+    ) -> None:
+        self.made_for = (sample, power)
+        self.lexicon = build.kernel.Lexicon()
+        self.lexicon.count(WORD_END.join(map(str.encode, words)) + WORD_END)
+        self.keep = (keep_probabilities(counts, sample) * 0xFFFFFFFF).astype(np.uint32)
+        self.noise = build.kernel.alias_table(counts.astype(np.float64) ** power)
+
+
+def keep_probabilities(counts: NDArray[np.int64], sample: float) -> NDArray[np.float64]:
+    """The chance that an occurrence of each word is trained (Mikolov et al., 2013).
+
+    A `sample` below 1 is a share of the corpus, and one from 1 up is a count.
+    """
+    if not sample:
+        return np.ones(len(counts))
+    threshold = sample * counts.sum(dtype=np.float64) if sample < 1 else sample
+    ratio = threshold / counts.astype(np.float64)
+    return np.minimum(np.sqrt(ratio) + ratio, 1.0)
