@@ -16,14 +16,35 @@ def qr(matrix: ArrayLike, *, overwrite: bool = False) -> tuple[Matrix, Matrix]:
 
     With `overwrite`, a float64 matrix in Fortran order is used as Q's storage.
     """
-    factors = _admit(matrix, "QR", overwrite)
-    rank = min(factors.shape)
-    (size,) = _call("dgeqrf_lwork", *factors.shape)
-    work = check_blas_length(int(size))
-    factors, reflectors, _ = _call("dgeqrf", factors, lwork=work, overwrite_a=True)
-    r = np.triu(factors[:rank])
-    q, _ = _call("dorgqr", factors[:, :rank], reflectors, lwork=work, overwrite_a=True)
+    factors, reflectors, work = _householder(matrix, overwrite)
+    r = np.triu(factors[: len(reflectors)])
+    q, _ = _call("dorgqr", factors[:, : len(reflectors)], reflectors, lwork=work, overwrite_a=True)
     return q, r
+
+
+def triangle(matrix: Matrix) -> Matrix:
+    """The R of `qr` alone, for half the work. `matrix` may be overwritten."""
+    factors, reflectors, _ = _householder(matrix, overwrite=True)
+    return np.triu(factors[: len(reflectors)])
+
+
+def multiply(a: Matrix, b: Matrix, add_to: Matrix | None = None) -> Matrix:
+    """a @ b in Fortran order, plus `add_to`, which may be overwritten.
+
+    Not numpy's product: its wheel has a second OpenBLAS, and when calls alternate between the
+    two, each one's idle threads spin on the cores that the other needs.
+    """
+    from scipy.linalg import blas
+
+    for length in (*a.shape, *b.shape):
+        check_blas_length(length)
+    check_table(len(a), b.shape[1], 8)
+    # A matrix in C order is its transpose in Fortran order, so neither is copied.
+    turn_a, turn_b = not a.flags.f_contiguous, not b.flags.f_contiguous
+    a, b = a.T if turn_a else a, b.T if turn_b else b
+    addend = {} if add_to is None else {"beta": 1.0, "c": add_to, "overwrite_c": True}
+    product: Matrix = blas.dgemm(1.0, a, b, trans_a=turn_a, trans_b=turn_b, **addend)
+    return product
 
 
 def rescale(matrix: Matrix) -> Matrix:
@@ -50,6 +71,14 @@ def svd(matrix: Matrix) -> tuple[Matrix, NDArray[np.float64]]:
         # Divide and conquer now and then fails to converge where the slower QR iteration does.
         u, s, _ = _call("dgesvd", _admit(matrix, "SVD"), full_matrices=False, overwrite_a=True)
     return u, s
+
+
+def _householder(matrix: ArrayLike, overwrite: bool) -> tuple[Matrix, NDArray[np.float64], int]:
+    factors = _admit(matrix, "QR", overwrite)
+    (size,) = _call("dgeqrf_lwork", *factors.shape)
+    work = check_blas_length(int(size))
+    factors, reflectors, _ = _call("dgeqrf", factors, lwork=work, overwrite_a=True)
+    return factors, reflectors, work
 
 
 def _admit(matrix: ArrayLike, purpose: str, overwrite: bool = False) -> Matrix:

@@ -20,7 +20,7 @@ from engine.projection import Job, Projection, decompose
 
 Reply = Projection | Exception
 
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
+_THREAD_LIMITS = {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"}
 _START = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "from engine.processes import serve; serve(int(sys.argv[1]))"
@@ -51,11 +51,12 @@ class Worker:
     def __init__(self, threads: int) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
+            limits = {} if _user_limits_threads() else dict.fromkeys(_THREAD_LIMITS, str(threads))
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env=dict.fromkeys(_THREAD_LIMITS, str(threads)) | dict(os.environ),
+                env=os.environ | limits,
             )
             ours.setblocking(True)
             self.connection = Connection(ours.detach())
@@ -96,7 +97,26 @@ class Worker:
 
 def decompose_all(jobs: Iterable[Job], workers: int) -> Iterator[Projection]:
     """The projection of each job, in order. Closing the generator ends the workers."""
-    threads = max(1, len(os.sched_getaffinity(0)) // workers)
+    # The caller, which merges, gets the same share: BLAS threads that outnumber the cores spin.
+    threads = max(1, len(os.sched_getaffinity(0)) // (workers + 1))
+    with _blas_limited(threads):
+        yield from _take_turns(jobs, workers, threads)
+
+
+def _user_limits_threads() -> bool:
+    return not _THREAD_LIMITS.isdisjoint(os.environ)
+
+
+@contextlib.contextmanager
+def _blas_limited(threads: int) -> Iterator[None]:
+    import scipy.linalg  # noqa: F401 - only a loaded BLAS can be limited
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(None if _user_limits_threads() else threads, "blas"):
+        yield
+
+
+def _take_turns(jobs: Iterable[Job], workers: int, threads: int) -> Iterator[Projection]:
     crew: list[Worker] = []
     busy: collections.deque[Worker] = collections.deque()
     try:

@@ -12,6 +12,8 @@ from engine.linalg import Matrix
 
 # A singular value this far below the largest is rounding error, and its vector is arbitrary.
 NEGLIGIBLE = 1e-12
+# A sparse product reads dense rows at random, so it takes few enough columns to stay in cache.
+PANEL = 16
 
 
 @dataclass(frozen=True)
@@ -44,26 +46,31 @@ def decompose(job: Job) -> Projection:
     samples = min(job.samples, len(used), documents)
     check_table(max(terms, documents), samples, 8)
 
-    sketch = matrix @ np.random.default_rng(job.seed).standard_normal((documents, samples))
+    # Uniform numbers sketch as well as normal ones, and are several times cheaper to draw.
+    random = np.random.default_rng(job.seed)
+    sketch = _apply([matrix], random.uniform(-1, 1, (samples, documents)).T)
     for _ in range(job.power_iters):
-        sketch = matrix @ (matrix.T @ linalg.rescale(sketch))
-    basis, _ = linalg.qr(sketch, overwrite=True)
-    _, triangle = linalg.qr(matrix.T @ basis, overwrite=True)
-    rotation, s = _leading(triangle.T, job.rank)
-    u = np.zeros((terms, len(s)))
-    u[used] = basis @ rotation
+        sketch = _apply([matrix.T, matrix], linalg.rescale(sketch))
+    sketch, _ = linalg.qr(sketch, overwrite=True)
+    rotation, s = _leading(linalg.triangle(_apply([matrix.T], sketch)).T, job.rank)
+    sketch = linalg.multiply(sketch, rotation)
+    u = np.zeros((terms, len(s)), order="F")
+    u[used] = sketch
     return Projection(u, s)
 
 
 def merge(old: Projection, new: Projection, rank: int, decay: float) -> Projection:
-    """The projection of both matrices side by side, with the old one scaled by `decay`."""
+    """The projection of both matrices side by side, with the old one scaled by `decay`.
+
+    `new` is used up as working space.
+    """
     terms = max(len(old.u), len(new.u))
     old, new = _padded(old, terms), _padded(new, terms)
     if not len(old.s) or not len(new.s):
         return new if len(new.s) else Projection(old.u, decay * old.s)
     # new.u = old.u @ shared + fresh @ triangle, so [old.u, fresh] is a basis for both.
-    shared = old.u.T @ new.u
-    fresh, triangle = linalg.qr(new.u - old.u @ shared, overwrite=True)
+    shared = linalg.multiply(old.u.T, new.u)
+    fresh, triangle = linalg.qr(linalg.multiply(old.u, -shared, add_to=new.u), overwrite=True)
     core = np.block(
         [
             [np.diag(decay * old.s), shared * new.s],
@@ -71,9 +78,19 @@ def merge(old: Projection, new: Projection, rank: int, decay: float) -> Projecti
         ]
     )
     rotation, s = _leading(core, min(rank, terms))
-    u = old.u @ rotation[: len(old.s)]
-    u += fresh @ rotation[len(old.s) :]
-    return Projection(u, s)
+    u = linalg.multiply(old.u, rotation[: len(old.s)])
+    return Projection(linalg.multiply(fresh, rotation[len(old.s) :], add_to=u), s)
+
+
+def _apply(factors: list[Any], dense: Matrix) -> Matrix:
+    """`dense` multiplied by each sparse factor in turn, in the Fortran order that LAPACK takes."""
+    product = np.empty((factors[-1].shape[0], dense.shape[1]), order="F")
+    for start in range(0, dense.shape[1], PANEL):
+        panel = dense[:, start : start + PANEL]
+        for factor in factors:
+            panel = factor @ panel
+        product[:, start : start + PANEL] = panel
+    return product
 
 
 def _leading(matrix: Matrix, rank: int) -> tuple[Matrix, NDArray[np.float64]]:
