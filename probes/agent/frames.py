@@ -1,0 +1,33 @@
+"""Stacks as plain data, innermost frame first. No frame object is kept."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, FrameType, TracebackType
+
+_DEEPEST = 100
+
+
+def describe(code: CodeType, line: int | None) -> dict[str, object]:
+    return {"file": code.co_filename, "line": line or 0, "function": code.co_name}
+
+
+def of_stack(frame: FrameType | None, most: int = _DEEPEST) -> list[dict[str, object]]:
+    frames: list[dict[str, object]] = []
+    while frame is not None and len(frames) < most:
+        if frame.f_globals.get("__package__") != __package__:
+            frames.append(describe(frame.f_code, frame.f_lineno))
+        frame = frame.f_back
+    return frames
+
+
+def of_traceback(entry: TracebackType | None) -> list[dict[str, object]]:
+    frames = []
+    while entry is not None:
+        if entry.tb_frame.f_globals.get("__package__") != __package__:
+            frames.append(describe(entry.tb_frame.f_code, entry.tb_lineno))
+        entry = entry.tb_next
+    frames.reverse()
+    # In a runaway recursion the middle repeats, and both ends matter.
+    return frames if len(frames) <= 2 * _DEEPEST else frames[:_DEEPEST] + frames[-_DEEPEST:]

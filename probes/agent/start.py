@@ -1,0 +1,92 @@
+"""What the agent sets up when an interpreter starts."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import faulthandler
+import os
+import sys
+import time
+
+import _signal  # type: ignore[import-not-found]
+
+from . import channel, frames, uncaught
+
+# Enough to get from multiprocessing's depths to the job's own line.
+_FORK_FRAMES = 30
+_MOST_THREADS = 32
+
+_last_fork: dict[str, object] = {}
+
+
+def _hand_over_faulthandler() -> None:
+    """Give the preloaded library faulthandler's dumper, to call once a crash is certain.
+
+    `faulthandler.enable` would dump on faults that the job handles, and would make the job's own
+    use of the module behave differently. The library takes the registration before the kernel
+    sees it, so no signal is really claimed.
+    """
+    os.putenv("REPRO_ADOPT_DUMPER", "1")
+    try:
+        faulthandler.register(_signal.SIGRTMAX - 2, file=2, all_threads=True)
+    finally:
+        os.unsetenv("REPRO_ADOPT_DUMPER")
+
+
+def _say_hello(fork: dict[str, object] | None = None) -> None:
+    hello: dict[str, object] = {
+        "python": sys.version.split()[0],
+        "executable": sys.executable or "",
+        "modules": id(sys.modules),
+        "parent": os.getppid(),
+        "fork": fork,
+    }
+    channel.send("hello", hello)
+
+
+def _before_fork() -> None:
+    """Note where each thread stands. The others won't exist in the child, but their locks will."""
+    stacks = sys._current_frames()
+    own = stacks.pop(_thread.get_ident(), None)
+    known = getattr(sys.modules.get("threading"), "_active", {})
+    others = [
+        {
+            "tid": getattr(known.get(ident), "_native_id", None) or 0,
+            "name": str(getattr(known.get(ident), "_name", "")),
+            "python": frames.of_stack(frame, _FORK_FRAMES),
+        }
+        for ident, frame in list(stacks.items())[:_MOST_THREADS]
+    ]
+    _last_fork.update(
+        time=time.monotonic(), frames=frames.of_stack(own, _FORK_FRAMES), others=others
+    )
+    del own  # this very frame: a cycle would keep the job's frames alive
+
+
+def _at_exit() -> None:
+    uncaught.report_missed()
+    # The supervisor reads which BLAS serves numpy from our memory, so that must still exist.
+    channel.send("exiting", {"numpy": "numpy" in sys.modules}, wait="numpy" in sys.modules)
+
+
+def _on_request(number: int, frame: object) -> None:
+    """The supervisor has seen this process grow, and asks for an examination."""
+    try:
+        from . import examination
+
+        examination.begin()
+    except Exception:  # an error here would surface in whatever line the job was running
+        return
+
+
+def start() -> None:
+    channel.keep_spare_descriptor()
+    uncaught.install()
+    atexit.register(_at_exit)
+    os.register_at_fork(before=_before_fork, after_in_child=lambda: _say_hello(_last_fork))
+    # A process ignores SIGURG by default, so one that arrives just after an exec does no harm.
+    if _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL:
+        _signal.signal(_signal.SIGURG, _on_request)
+    _hand_over_faulthandler()
+    _say_hello()

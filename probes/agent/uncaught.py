@@ -1,0 +1,156 @@
+"""Report each exception that ends a thread or a process, and then let it take its usual course."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import channel, frames, imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import TracebackType
+    from typing import Any
+
+_LONGEST_CHAIN = 8
+_LONGEST_MESSAGE = 4000
+_ORIGIN_FRAMES = 12
+
+_reported_main = False
+
+
+def _describe(error: BaseException) -> dict[str, object]:
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its text could not be made)"
+    if len(message) > _LONGEST_MESSAGE:  # a worker's traceback, sent as text, ends with the point
+        message = f"{message[: _LONGEST_MESSAGE // 4]} [...] {message[-_LONGEST_MESSAGE // 2 :]}"
+    number = error.errno if isinstance(error, OSError) else None
+    return {
+        "type": type(error).__name__,
+        "bases": [base.__name__ for base in type(error).__mro__[1:-2]],
+        "message": message,
+        "errno": int(number) if isinstance(number, int) else None,
+        "frames": frames.of_traceback(error.__traceback__),
+    }
+
+
+def _cause(error: Any) -> Any:
+    if type(error).__name__.endswith("ExceptionGroup"):
+        return error.exceptions[0]
+    return error.__context__ if error.__cause__ is None else error.__cause__
+
+
+def report(error: BaseException | None, ends_process: bool, thread: Any = None) -> None:
+    if error is None:
+        return
+    try:
+        chain: list[dict[str, object]] = []
+        while error is not None and len(chain) < _LONGEST_CHAIN:
+            chain.append(_describe(error))
+            error = _cause(error)
+        message = {
+            "chain": chain,
+            "ends_process": ends_process,
+            "tid": int(os.readlink("/proc/thread-self").rpartition("/")[2]),
+            "thread": str(getattr(thread, "name", "" if ends_process else "a thread")),
+            "origin": getattr(getattr(thread, "_started", None), "repro_origin", []),
+        }
+        # We wait while the supervisor counts our descriptors and memory, as they are now.
+        channel.send("uncaught", message, wait=True)
+    except Exception:  # nothing of ours may replace the job's own exception
+        return
+
+
+def _watch_main_thread() -> None:
+    previous = sys.excepthook
+
+    def excepthook(kind: Any, error: BaseException, traceback: TracebackType | None) -> None:
+        global _reported_main
+        if _ended_the_program(traceback):
+            _reported_main = True
+            report(error, ends_process=True)
+        previous(kind, error, traceback)
+
+    # Libraries compare the two to learn whether anyone has set a hook.
+    if previous is sys.__excepthook__:
+        sys.__excepthook__ = excepthook
+    sys.excepthook = excepthook
+
+
+def _ended_the_program(traceback: TracebackType | None) -> bool:
+    """Whether an exception passed through the outermost frame, and no prompt caught it there."""
+    if hasattr(sys, "ps1"):
+        return False
+    if traceback is None:  # a syntax error in the script
+        return True
+    outermost = traceback.tb_frame
+    return outermost.f_back is None and outermost.f_globals.get("__name__") in ("__main__", "runpy")
+
+
+def report_missed() -> None:
+    """At exit: find the exception that went to a hook of the job's, which did not call ours."""
+    if not _reported_main and _ended_the_program(getattr(sys, "last_traceback", None)):
+        report(getattr(sys, "last_value", None), ends_process=True)
+
+
+def _watch_threads(threading: Any) -> None:
+    # Each of these is called by a new Thread's machinery and returns before the job's code runs,
+    # so no frame of ours shows in the job's tracebacks.
+    if hasattr(threading, "_make_invoke_excepthook"):
+        make_hook = threading._make_invoke_excepthook
+
+        def make_reporting_hook() -> Any:
+            hook = make_hook()
+
+            def reporting_hook(thread: Any) -> None:
+                report(sys.exc_info()[1], ends_process=False, thread=thread)
+                hook(thread)
+
+            return reporting_hook
+
+        threading._make_invoke_excepthook = make_reporting_hook
+    else:  # Python 3.7 has no hook, but formats the traceback through this name
+        format_exception = threading._format_exc
+
+        def report_and_format() -> Any:
+            report(sys.exc_info()[1], ends_process=False, thread=threading.current_thread())
+            return format_exception()
+
+        threading._format_exc = report_and_format
+
+    register = threading.Thread.__init__
+
+    def remember_origin(thread: Any, *arguments: Any, **keywords: Any) -> None:
+        register(thread, *arguments, **keywords)
+        # On the thread's Event, which lives as long as it does and which no job looks into.
+        thread._started.repro_origin = frames.of_stack(sys._getframe(), _ORIGIN_FRAMES)
+
+    threading.Thread.__init__ = _disguised(remember_origin, register)
+
+
+def _watch_workers(traceback: Any) -> None:
+    """multiprocessing has no hook: it catches a worker's exception and prints it."""
+    print_exception = traceback.print_exc
+
+    def print_exc(*arguments: Any, **keywords: Any) -> Any:
+        if sys._getframe(1).f_code.co_name == "_bootstrap":
+            report(sys.exc_info()[1], ends_process=True)
+        return print_exception(*arguments, **keywords)
+
+    traceback.print_exc = _disguised(print_exc, print_exception)
+
+
+def _disguised(wrapper: Any, original: Any) -> Any:
+    """As functools.wraps, which would take longer to import than the whole agent."""
+    for name in ("__name__", "__qualname__", "__module__", "__doc__"):
+        setattr(wrapper, name, getattr(original, name))
+    wrapper.__wrapped__ = original
+    return wrapper
+
+
+def install() -> None:
+    _watch_main_thread()
+    imports.when_imported("threading", _watch_threads)
+    imports.when_imported("traceback", _watch_workers)

@@ -1,0 +1,1 @@
+"""Collectors: they read a live process from outside, record what they see, and never judge."""

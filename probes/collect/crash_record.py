@@ -1,0 +1,103 @@
+"""Read what the preloaded library sends from its signal handler (native/preload/crash.c)."""
+
+import os
+import re
+import resource
+from contextlib import suppress
+
+from probes.collect import procfs, source
+from probes.collect.folding import fold
+from probes.evidence.crash import Crash, MappedFile, Mapping, Release
+from probes.evidence.process import Process, Thread
+
+_NUMBER = r"([0-9a-f]{1,16})"
+_LONGEST_DUMP = 20_000
+
+# A process may have 65,000 mappings. Past this many, only those near the addresses at hand are kept.
+_MOST_MAPPINGS = 3000
+
+
+def parse(record: bytes, process: Process, time: float) -> Crash | None:
+    head, *rest = os.fsdecode(record).split("\0")
+    sections = dict(section.partition("\n")[::2] for section in rest)
+    numbers = _numbers(head, "")
+    if not numbers.keys() >= {"thread", "signal", "code", "pc", "sp"}:
+        return None
+    access = re.search(r"^access (read|write|execute)$", head, re.M)
+    crash = Crash(
+        process=process,
+        time=time,
+        tid=numbers["thread"],
+        signal=numbers["signal"],
+        code=numbers["code"] - (numbers["code"] >> 63 << 64),
+        address=numbers.get("address"),
+        access=access[1] if access else "unknown",  # type: ignore[arg-type]
+        sender=numbers.get("sender"),
+        errno=numbers.get("errno", 0),
+        pc=numbers["pc"],
+        sp=numbers["sp"],
+        stack_top=numbers.get("stack_top", 0),
+        stack_size=numbers.get("stack_size", 0),
+        registers=_numbers(head, "register "),
+        maps=procfs.parse_maps(sections.get("maps", "")),
+        abort_message=sections.get("abort_message", "").strip()[:1000],
+        last_words=sections.get("last_words", ""),
+        faulthandler=sections.get("faulthandler", "")[-_LONGEST_DUMP:],
+    )
+    for by, *bounds in re.findall(
+        rf"^release (free|munmap) {_NUMBER} {_NUMBER} {_NUMBER}$", head, re.M
+    ):
+        start, end, caller = (int(number, 16) for number in bounds)
+        library = crash.mapping_at(caller)
+        crash.releases.append(Release(by, start, end, library.path if library else ""))
+    crash.maps = _nearest(crash.maps, [crash.address or 0, crash.pc, *crash.registers.values()])
+    return crash
+
+
+def _numbers(head: str, prefix: str) -> dict[str, int]:
+    lines = re.findall(rf"^{prefix}(\w+) {_NUMBER}$", head, re.M)
+    return {name: int(value, 16) for name, value in lines}
+
+
+def _nearest(maps: list[Mapping], addresses: list[int]) -> list[Mapping]:
+    def distance(mapping: Mapping) -> int:
+        return min(max(mapping.start - each, each - mapping.end, 0) for each in addresses)
+
+    if len(maps) <= _MOST_MAPPINGS:
+        return maps
+    return sorted(sorted(maps, key=distance)[:_MOST_MAPPINGS], key=lambda mapping: mapping.start)
+
+
+def add_surroundings(crash: Crash) -> None:
+    """Add what /proc tells without ptrace, while the process still waits."""
+    pid = crash.process.pid
+    crash.memory = procfs.memory_state(pid)
+    if crash.tid == pid:
+        crash.stack_size = crash.stack_size or procfs.soft_limit(pid, resource.RLIMIT_STACK) or 0
+    crash.threads = threads_in_dump(crash.faulthandler, crash.tid, procfs.link(f"{pid}/cwd"))
+    mapping = crash.mapping_at(crash.address or 0)
+    if mapping and mapping.inode:
+        crash.mapped_file = _mapped_file(pid, mapping)
+
+
+def _mapped_file(pid: int, mapping: Mapping) -> MappedFile | None:
+    # A deleted file can still be reached through the mapping (by root) or an open descriptor.
+    ways = [f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}", mapping.path]
+    ways += [f"/proc/{pid}/fd/{number}" for number in procfs.numbers_in(f"{pid}/fd")]
+    for way in ways:
+        with suppress(OSError):
+            if (status := os.stat(way)).st_ino == mapping.inode:
+                volume = os.statvfs(way)
+                return MappedFile(status.st_size, volume.f_bavail * volume.f_frsize)
+    return None
+
+
+def threads_in_dump(dump: str, tid: int, directory: str) -> list[Thread]:
+    """The stacks in faulthandler's dump, which stand in where pystack can't read the process."""
+    threads = []
+    for block in dump.split("\n\n"):
+        lines = re.findall(r'^  File "(.*)", line (\d{1,9}) in (.*)$', block, re.M)
+        frames = [source.frame_at(file, int(line), name, directory) for file, line, name in lines]
+        if frames:
+            threads.append(Thread(tid if "Current thread" in block else 0, python=fold(frames)))
+    return threads

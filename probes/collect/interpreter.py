@@ -1,0 +1,117 @@
+"""The names that a Python frame in another process can see."""
+
+import ast
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from probes.collect import procfs
+from probes.collect.memory import Memory, Unreadable
+from probes.collect.objects import Objects
+from probes.evidence.process import Frame
+
+
+class Scope(NamedTuple):
+    """A frame, with the addresses of its locals. Their values never leave the helper process."""
+
+    frame: Frame
+    variables: dict[str, int]
+    """By name, or by a path such as `locks[0]` for what a local list or dict holds."""
+    constants: dict[str, str]
+    """The other locals, as pystack prints them."""
+
+
+class Interpreter:
+    def __init__(self, pid: int, version: tuple[int, int], modules_address: int = 0) -> None:
+        self.pid = pid
+        self.objects = Objects(Memory(pid), version)
+        self.maps = procfs.maps(pid)
+        self._modules_address = modules_address
+
+    @cached_property
+    def modules(self) -> dict[str, int]:
+        executable = procfs.link(f"{self.pid}/exe")
+        with suppress(Unreadable):
+            address = self._modules_address or self.objects.find_modules(self.maps, executable)
+            return self.objects.names(address) if address else {}
+        return {}
+
+    def attributes(self, address: int) -> dict[str, int]:
+        try:
+            return self.objects.attributes(address)
+        except Unreadable:
+            return {}
+
+    def text(self, address: int | None) -> str:
+        return (address and self.objects.text(address)) or ""
+
+    def integer(self, address: int | None) -> int | None:
+        with suppress(Unreadable):
+            return self.objects.integer(address or 0)
+        return None
+
+    def globals_of(self, file: str) -> dict[str, int]:
+        """The globals of the module that was loaded from `file`."""
+        stem = os.path.splitext(file)[0].removesuffix("/__init__")
+        directory = procfs.link(f"{self.pid}/cwd")
+        for name, address in self.modules.items():
+            if name in ("__main__", "__mp_main__") or stem.endswith("/" + name.replace(".", "/")):
+                names = self.attributes(address)
+                loaded_from = os.path.join(directory, self.text(names.get("__file__")))
+                is_typed_in = file in ("<string>", "<stdin>") and name == "__main__"
+                if is_typed_in or os.path.normpath(loaded_from) == os.path.normpath(file):
+                    return names
+        return {}
+
+    def evaluate(self, expression: ast.expr, scope: Scope) -> int | None:
+        """The object that a name, or a chain of attributes and plain subscripts, stands for."""
+        with suppress(Unreadable, LookupError, SyntaxError, ValueError):
+            return self._evaluate(expression, scope)
+        return None
+
+    def _evaluate(self, expression: ast.expr, scope: Scope) -> int:
+        match expression:
+            case ast.Name(id=name) if name in scope.variables:
+                return self.objects.unwrap(scope.variables[name])
+            case ast.Name(id=name) if name not in scope.constants:
+                return self.globals_of(scope.frame.file)[name]
+            case ast.Attribute(value=owner, attr=name):
+                address = self._evaluate(owner, scope)
+                names = self.objects.class_attributes(address) | self.attributes(address)
+                private = (key for key in names if re.fullmatch(rf"_\w+{name}", key))
+                return names[next(private, name) if name.startswith("__") else name]
+            case ast.Subscript(value=ast.Name(id=name), slice=key) if name in scope.constants:
+                return scope.variables[f"{name}[{self._key(key, scope)!r}]"]
+            case ast.Subscript(value=owner, slice=key):
+                return self._item(self._evaluate(owner, scope), self._key(key, scope))
+        raise LookupError
+
+    def _key(self, expression: ast.expr, scope: Scope) -> object:
+        if isinstance(expression, ast.Constant):
+            return expression.value
+        if isinstance(expression, ast.Name) and expression.id in scope.constants:
+            return ast.literal_eval(scope.constants[expression.id])
+        return self._plain(self._evaluate(expression, scope))
+
+    def _plain(self, address: int) -> object:
+        return self.text(address) or self.integer(address)
+
+    def _item(self, container: int, key: object) -> int:
+        if self.objects.is_a(container, "dict"):
+            return {self._plain(at): value for at, value in self.objects.entries(container)}[key]
+        if isinstance(key, int) and key >= 0:
+            return self.objects.items(container, key + 1)[key]
+        raise LookupError
+
+    def thread_names(self) -> dict[int, str]:
+        """The `threading` name of each thread, by the kernel's id (known from Python 3.8 on)."""
+        names = {}
+        with suppress(Unreadable, KeyError):
+            for _, thread in self.objects.entries(
+                self.attributes(self.modules["threading"])["_active"]
+            ):
+                fields = self.attributes(thread)
+                names[self.integer(fields.get("_native_id")) or 0] = self.text(fields.get("_name"))
+        return names

@@ -1,0 +1,105 @@
+"""Read the job's source files, so that a moved evidence folder still shows its lines."""
+
+import ast
+import linecache
+import os
+import warnings
+from functools import lru_cache
+
+from probes.evidence.process import Frame
+from probes.report import Place
+
+_LONGEST_LINE = 200
+_LARGEST_FILE = 2_000_000
+
+
+def _lines(file: str) -> list[str]:
+    # Reading anything but a plain file, such as /dev/stdin, could take the job's input.
+    try:
+        is_plain = os.path.isfile(file) and not file.startswith(("/dev/std", "/dev/fd", "/proc"))
+        return (
+            linecache.getlines(file) if is_plain and os.stat(file).st_size < _LARGEST_FILE else []
+        )
+    except (OSError, ValueError):
+        return []
+
+
+def line_of(file: str, line: int) -> str:
+    lines = _lines(file)
+    return lines[line - 1].strip()[:_LONGEST_LINE] if 0 < line <= len(lines) else ""
+
+
+def frame_at(file: str, line: int, function: str, directory: str) -> Frame:
+    """Before 3.9 a script's path is as it was typed, so it is read against the working folder."""
+    if not file.startswith(("<", "/")) and os.path.isfile(os.path.join(directory, file)):
+        file = os.path.normpath(os.path.join(directory, file))
+    return Frame(file, line, function, line_of(file, line) if file.startswith("/") else "")
+
+
+def with_source(frames: list[Frame], directory: str) -> list[Frame]:
+    return [frame_at(frame.file, frame.line, frame.function, directory) for frame in frames]
+
+
+@lru_cache(64)
+def _syntax(file: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse("".join(_lines(file)))
+    except (SyntaxError, ValueError, RecursionError):  # written for a later Python than ours
+        return ast.Module([], [])
+
+
+def covers(node: ast.stmt | ast.expr, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def statements_around(frame: Frame) -> list[ast.stmt]:
+    """Every statement of the frame's own function, or of its module's top level, in order."""
+    scopes = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+    def flatten(node: ast.AST) -> list[ast.stmt]:
+        found: list[ast.stmt] = []
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.stmt):
+                found.append(child)
+            if not isinstance(child, (*scopes, ast.expr)):
+                found.extend(flatten(child))
+        return found
+
+    statements = flatten(_syntax(frame.file))
+    while frame.function != "<module>":
+        inner = [
+            each for each in statements if isinstance(each, scopes) and covers(each, frame.line)
+        ]
+        if not inner:
+            break
+        statements = flatten(inner[0])
+    return statements
+
+
+def binding_of(name: str, frame: Frame) -> Place | None:
+    """The last line before the frame's own that assigns to `name` there."""
+    lines = [
+        statement.lineno
+        for statement in statements_around(frame)
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.lineno < frame.line
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name
+    ]
+    if not lines:
+        return None
+    return Place(frame.file, lines[-1], frame.function, line_of(frame.file, lines[-1]))
+
+
+def definition_of(name: str, file: str, line: int = 0) -> Frame | None:
+    """Where a file first assigns a global or attribute, or defines a function or class, `name`."""
+    for node in sorted(ast.walk(_syntax(file)), key=lambda node: getattr(node, "lineno", 0)):
+        match node:
+            case (
+                ast.Name(id=found, ctx=ast.Store())
+                | ast.Attribute(attr=found, ctx=ast.Store())
+                | ast.FunctionDef(name=found)
+                | ast.ClassDef(name=found)
+            ) if found == name and node.lineno >= line:
+                return Frame(file, node.lineno, name, line_of(file, node.lineno))
+    return None

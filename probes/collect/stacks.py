@@ -1,0 +1,117 @@
+"""Python and native stacks, from pystack. Call this in a helper process only: it can crash."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pystack import types
+from pystack.engine import NativeReportingMode, get_process_threads
+
+from probes.collect import procfs, source
+from probes.collect.folding import fold
+from probes.collect.interpreter import Interpreter, Scope
+from probes.evidence.process import Frame, NativeFrame, Thread
+
+# Arrays and locks that matter are held by the last few frames, or else by the first few.
+_INNER_SCOPES, _OUTER_SCOPES = 24, 8
+
+_OUR_LIBRARY = re.compile(r"/_(preload|guard)\.[^/]*so$")
+_OBJECT = re.compile(r"<[^<>]+ at 0x([0-9a-f]+)>")
+
+
+class Snapshot(NamedTuple):
+    threads: list[Thread]
+    scopes: dict[int, list[Scope]]
+    """By thread id, innermost first."""
+    version: tuple[int, int] | None
+
+    def interpreter(self, pid: int) -> Interpreter | None:
+        try:
+            return Interpreter(pid, self.version) if self.version else None
+        except OSError:
+            return None
+
+
+def snapshot(pid: int, *, native: bool, variables: bool = False) -> Snapshot:
+    """Native stacks need ptrace, and stop the process for a moment. Python stacks alone don't."""
+    mode = NativeReportingMode.ALL if native else NativeReportingMode.OFF
+    found = get_process_threads(pid, stop_process=native, native_mode=mode, locals=variables)
+    directory = procfs.link(f"{pid}/cwd")
+    threads, scopes = [], {}
+    for thread in sorted(found, key=lambda thread: (thread.tid != pid, thread.tid)):
+        if not thread.tid:  # a state that outlived its thread
+            continue
+        frames = [frame for frame in thread.frames if not _is_agent(frame)][::-1]
+        python = [_located(frame, directory) for frame in fold([_bare(each) for each in frames])]
+        stack = fold(_native_frames(thread.native_frames))
+        threads.append(Thread(thread.tid, "", python, stack, thread.holds_the_gil > 0))
+        near = frames[:_INNER_SCOPES] + frames[_INNER_SCOPES:][-_OUTER_SCOPES:]
+        scopes[thread.tid] = [_scope(frame, directory) for frame in near]
+    version = next((thread.python_version for thread in found if thread.python_version), None)
+    return Snapshot(threads, scopes, version)
+
+
+def name_threads(threads: list[Thread], pid: int, interpreter: Interpreter | None) -> None:
+    names = interpreter.thread_names() if interpreter else {}
+    for thread in threads:
+        thread.name = "MainThread" if thread.tid == pid else names.get(thread.tid, "")
+
+
+def _is_agent(frame: types.PyFrame) -> bool:
+    return "/probes/agent/" in frame.code.filename
+
+
+def _bare(frame: types.PyFrame) -> Frame:
+    return Frame(frame.code.filename, frame.code.location.lineno, frame.code.scope)
+
+
+def _located(frame: Frame, directory: str) -> Frame:
+    located = source.frame_at(frame.file, frame.line, frame.function, directory)
+    located.cycle, located.repeats = frame.cycle, frame.repeats
+    return located
+
+
+def _scope(frame: types.PyFrame, directory: str) -> Scope:
+    printed = frame.arguments | frame.locals
+    objects = dict(part for name, text in printed.items() for part in _parts(name, text))
+    constants = {name: text for name, text in printed.items() if name not in objects}
+    return Scope(_located(_bare(frame), directory), objects, constants)
+
+
+def _parts(name: str, text: str) -> Iterator[tuple[str, int]]:
+    """The objects in pystack's text for a local. It spells out the start of a list or a dict."""
+
+    def visit(path: str, node: ast.expr) -> Iterator[tuple[str, int]]:
+        match node:
+            case ast.Call(args=[ast.Constant(value=int(address))]):
+                yield path, address
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                for position, item in enumerate(items):
+                    yield from visit(f"{path}[{position}]", item)
+            case ast.Dict(keys=keys, values=values):
+                for key, value in zip(keys, values, strict=True):
+                    yield from visit(f"{path}[{ast.unparse(key) if key else ''}]", value)
+
+    as_code = re.sub(r", \.\.\.(?=[\])}])", "", _OBJECT.sub(r"at(0x\1)", text))
+    try:
+        yield from visit(name, ast.parse(as_code, mode="eval").body)
+    except (SyntaxError, ValueError):
+        return
+
+
+def _native_frames(outermost_first: list[types.NativeFrame]) -> list[NativeFrame]:
+    symbols = [frame.symbol for frame in outermost_first]
+    if "repro_on_signal" in symbols:  # cut there, with the kernel's trampoline before it
+        outermost_first = outermost_first[: max(symbols.index("repro_on_signal") - 1, 0)]
+    return [
+        NativeFrame(_tidy(frame.symbol), frame.library if frame.library.startswith("/") else "")
+        for frame in reversed(outermost_first)
+        if not _OUR_LIBRARY.search(frame.library)
+    ]
+
+
+def _tidy(symbol: str) -> str:
+    """Drop what the compiler and linker added, and a C++ function's parameters."""
+    symbol = symbol.removesuffix(" (inlined)").replace("(anonymous namespace)::", "")
+    return re.split(r"[@(]|\.(?:constprop|isra|part|cold|lto_priv|llvm)\b", symbol)[0][:160].strip()

@@ -1,0 +1,71 @@
+"""What collectors record and rules read: plain data, which imports nothing that can crash.
+
+Times are seconds since the job started. Adding a field with a default keeps the schema; any
+other change needs a new schema number and a migration in `probes.folder`.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from probes.evidence.crash import Crash
+from probes.evidence.growth import GrowthProbe, Limit, Timeline
+from probes.evidence.hang import Look
+from probes.evidence.process import Ending, Software, Thread, Uncaught
+from probes.options import WatchOptions
+from probes.report import Unavailable
+
+SCHEMA = 1
+
+Reason = Literal["exited", "hang", "timeout", "max-memory", "detached"]
+
+
+class Machine(Struct):
+    system: str
+    processor: str
+    features: list[str]
+    cores: int
+    memory: int
+    libc: str
+
+
+class Run(Struct, kw_only=True):
+    command: list[str]
+    directory: str
+    home: str
+    started: str
+    harness: str
+    pid: int
+    options: WatchOptions
+    machine: Machine
+    variables: dict[str, str]
+    """The environment variables on the allow-list."""
+    attached: bool = False
+
+
+class Finish(Struct, kw_only=True):
+    time: float
+    reason: Reason
+    status: int | None
+    signals: list[tuple[int, int]] = []
+    """Each signal that reached the harness itself, with its sender; 0 is the terminal."""
+    oom_kills: dict[str, int] = {}
+    """How far each of the kernel's out-of-memory counters rose during the run."""
+    threads: list[Thread] = []
+    """Where the largest process stood when it passed --max-memory."""
+
+
+class Evidence(Struct, kw_only=True):
+    schema: int = SCHEMA
+    run: Run
+    finish: Finish | None = None
+    crashes: list[Crash] = []
+    uncaught: list[Uncaught] = []
+    endings: list[Ending] = []
+    looks: list[Look] = []
+    growth: list[GrowthProbe] = []
+    limits: list[Limit] = []
+    software: list[Software] = []
+    unavailable: list[Unavailable] = []
+    output: str = ""
+    timeline: Timeline = field(default_factory=Timeline)

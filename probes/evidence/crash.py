@@ -1,0 +1,143 @@
+"""What a process looked like at the moment of a fatal signal."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from probes.evidence.process import MemoryState, Process, Thread
+from probes.report import Place
+
+UNREPORTED_ADDRESS = 128  # si_code SI_KERNEL
+
+
+class Mapping(Struct, array_like=True):
+    start: int
+    end: int
+    permissions: str
+    offset: int
+    inode: int
+    path: str
+
+    def __contains__(self, address: int) -> bool:
+        return self.start <= address < self.end
+
+
+class MappedFile(Struct):
+    """The file behind the fault address, as it was at the fault."""
+
+    size: int
+    free_space: int
+
+
+class Release(Struct):
+    """A block that the process gave back shortly before."""
+
+    by: Literal["free", "munmap"]
+    start: int
+    end: int
+    library: str
+
+
+class Operand(Struct):
+    """A memory operand with its registers' values: address = base + index * scale + offset."""
+
+    address: int
+    size: int
+    base: int | None
+    index: int | None
+    scale: int
+
+
+class Instruction(Struct):
+    text: str
+    mnemonic: str
+    operands: list[Operand]
+    features: list[str]
+    """Processor extensions that the instruction needs."""
+    divisor: int | None = None
+
+
+class IndexSource(Struct):
+    """An integer array that holds the index at which another array meets the fault address."""
+
+    name: str
+    dtype: str
+    index: int
+    unit: int
+    """The bytes that one step of the index moves: an element, or a row."""
+    bound: Place | None = None
+
+
+class Array(Struct, omit_defaults=True):
+    """A numpy array or CPU tensor near the faulting frames. Its contents are never stored."""
+
+    name: str
+    shape: list[int]
+    strides: list[int]
+    dtype: str
+    itemsize: int
+    data: int
+    low: int
+    high: int
+    """The elements span [low, high)."""
+    owner: tuple[int, int] | None = None
+    """The span of the block that a view was made from, where that is known."""
+    in_call: bool = False
+    """A register or the native stack of the faulting thread points at it."""
+    bound: Place | None = None
+    """The line that last assigned its name."""
+    indexed_by: IndexSource | None = None
+
+
+class Crash(Struct, kw_only=True, omit_defaults=True):
+    process: Process
+    time: float
+    tid: int
+    signal: int
+    code: int
+    address: int | None = None
+    access: Literal["read", "write", "execute", "unknown"] = "unknown"
+    sender: int | None = None
+    """Another process sent the signal, so it was no fault."""
+    errno: int = 0
+    pc: int = 0
+    sp: int = 0
+    stack_top: int = 0
+    stack_size: int = 0
+    registers: dict[str, int] = {}
+    maps: list[Mapping] = []
+    releases: list[Release] = []
+    """Newest first."""
+    abort_message: str = ""
+    last_words: str = ""
+    """The end of what this process wrote to its standard error."""
+    faulthandler: str = ""
+    exiting: bool = False
+    """The interpreter had begun to shut down."""
+    memory: MemoryState | None = None
+    mapped_file: MappedFile | None = None
+    instruction: Instruction | None = None
+    callers: list[str] = []
+    """Libraries with a return address on the stack, innermost first; unwinding may stop sooner."""
+    threads: list[Thread] = []
+    arrays: list[Array] = []
+    parent_threads: list[Thread] = []
+
+    @property
+    def thread(self) -> Thread:
+        """The thread that took the signal."""
+        return next((each for each in self.threads if each.tid == self.tid), Thread(self.tid))
+
+    @property
+    def target(self) -> int | None:
+        """The address that was accessed; negative if it wrapped below zero. The processor reports
+        none for an address far outside the address space, so there the instruction gives it."""
+        address = self.address
+        if self.code == UNREPORTED_ADDRESS:
+            operands = self.instruction.operands if self.instruction else []
+            unmapped = [each for each in operands if not self.mapping_at(each.address)]
+            address = next((operand.address for operand in unmapped or operands), None)
+        return address and address - (address >> 63 << 64)
+
+    def mapping_at(self, address: int) -> Mapping | None:
+        return next((mapping for mapping in self.maps if address in mapping), None)

@@ -1,0 +1,122 @@
+"""Memory over time, where it was allocated and who holds it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from probes.evidence.process import Frame, NativeFrame, Process, Thread
+
+
+class Sample(Struct, array_like=True):
+    """A stretch of time that ends at `time`. Sizes are in bytes."""
+
+    time: float
+    low: int
+    high: int
+    """The least and the most memory seen in the stretch: resident, less mapped files."""
+    cpu: float
+    """Cores in use."""
+    threads: int
+    files: int
+
+
+class Series(Struct):
+    process: Process
+    samples: list[Sample] = []
+
+
+class Timeline(Struct):
+    """The samples of a run, thinned as it goes so that a week takes no more room than a minute."""
+
+    schema: int = 1
+    total: list[Sample] = []
+    """The whole tree. Pages that processes share are counted once."""
+    processes: list[Series] = []
+
+
+class Limit(Struct, frozen=True):
+    name: str
+    bytes: int
+    kind: Literal["tree", "address-space", "shared-memory"]
+    room: int
+    """How much of it was left when it was last read."""
+
+
+class Holder(Struct, omit_defaults=True):
+    """Something that keeps objects alive, and what it gained between two counts."""
+
+    path: str
+    type: str
+    items: int
+    bytes: int
+    gained_items: int
+    gained_bytes: int
+    contents: str
+    """The type that makes up most of the bytes."""
+    count: int
+    """How many of that type there are."""
+    capacity: int | None = None
+    """The most items that it will keep, where it has such a bound."""
+    defined: list[Frame] = []
+    autograd: bool = False
+    estimated: bool = False
+
+
+class Orphans(Struct, omit_defaults=True):
+    """Objects of one kind that no module and no frame can reach."""
+
+    why: Literal["cycle", "leaked-reference"]
+    description: str
+    count: int
+    bytes: int
+    gained_count: int
+    gained_bytes: int
+    contents: str
+    defined: list[Frame] = []
+
+
+class Site(Struct):
+    """Memory that was allocated at one place during the memray window, and not freed."""
+
+    bytes: int
+    count: int
+    allocator: str
+    python: list[Frame]
+    native: list[NativeFrame]
+
+
+class Sharing(Struct):
+    """A forked process's private pages, at the start and at the end of a probe."""
+
+    process: Process
+    copied: int
+    """Bytes that turned from shared to private."""
+    gained: int
+    """Bytes of resident memory gained."""
+    shared: int
+    frames: list[Frame]
+
+
+class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
+    """One examination of a process that was growing."""
+
+    process: Process
+    time: float
+    seconds: float = 0.0
+    gained: int = 0
+    """Resident bytes gained between the two counts."""
+    counted: bool = False
+    complete: bool = False
+    """The census reached every object."""
+    pause: float = 0.0
+    objects: int = 0
+    holders: list[Holder] = []
+    orphans: list[Orphans] = []
+    collector_enabled: bool = True
+    sites: list[Site] = []
+    capture: str = ""
+    """The memray capture's name in the evidence folder."""
+    threads: list[Thread] = []
+    thread_origins: list[tuple[int, list[Frame]]] = []
+    """How many live Python threads were started at each place."""
+    sharing: list[Sharing] = []

@@ -1,0 +1,132 @@
+"""Processes, their threads and stacks, and the ways in which they end."""
+
+from typing import TypeVar
+
+from msgspec import Struct
+
+from probes.report import Place
+
+
+class Frame(Struct, omit_defaults=True):
+    """A Python frame. With `repeats`, it and the next `cycle - 1` frames occur that many times."""
+
+    file: str
+    line: int
+    function: str
+    source: str = ""
+    cycle: int = 1
+    repeats: int = 1
+
+    @property
+    def place(self) -> Place:
+        return Place(self.file, self.line, self.function, self.source)
+
+
+class NativeFrame(Struct, omit_defaults=True):
+    symbol: str
+    library: str
+    cycle: int = 1
+    repeats: int = 1
+
+
+AnyFrame = TypeVar("AnyFrame", Frame, NativeFrame)
+
+
+class Thread(Struct, omit_defaults=True):
+    """Both stacks run from the innermost frame outward. They are kept apart because unwinding
+    stops in hand-written assembly, and then they can't be merged."""
+
+    tid: int
+    name: str = ""
+    python: list[Frame] = []
+    native: list[NativeFrame] = []
+    holds_gil: bool = False
+
+
+class Fork(Struct):
+    """The moment of a fork: the thread that made it, and the Python threads left behind."""
+
+    time: float
+    frames: list[Frame]
+    others: list[Thread]
+
+
+class Process(Struct, omit_defaults=True):
+    pid: int
+    parent: int = 0
+    command: list[str] = []
+    python: str = ""
+    """The interpreter's version, if the agent reported from this process."""
+    fork: Fork | None = None
+
+
+class Ending(Struct, omit_defaults=True):
+    process: Process
+    time: float
+    code: int = 0
+    signal: int = 0
+    sender: int = 0
+    """The process of the job that sent `signal`; 0 if none of them did."""
+
+
+class Error(Struct, omit_defaults=True):
+    """One exception of a chain."""
+
+    type: str
+    message: str
+    frames: list[Frame]
+    bases: list[str] = []
+    errno: int | None = None
+
+
+class Descriptors(Struct):
+    """What a process had open, counted by kind, most numerous first."""
+
+    limit: int
+    count: int
+    kinds: list[tuple[str, int]]
+
+
+class MemoryState(Struct):
+    """In bytes; a limit is None where there is none."""
+
+    resident: int
+    address_space: int
+    address_limit: int | None
+    data_limit: int | None
+
+
+class Uncaught(Struct, omit_defaults=True):
+    """An exception that ended a thread or a process."""
+
+    process: Process
+    time: float
+    tid: int
+    thread: str
+    ends_process: bool
+    chain: list[Error]
+    """The exception itself, then what caused it, and so on."""
+    origin: list[Frame] = []
+    """Where the thread was started."""
+    descriptors: Descriptors | None = None
+    memory: MemoryState | None = None
+
+
+class Blas(Struct, frozen=True):
+    """The library into which one of numpy's or scipy's calls really resolves."""
+
+    user: str
+    symbol: str
+    path: str
+    vendor: str
+    version: str
+    threading: str
+
+
+class Software(Struct):
+    """What one of the job's interpreters had loaded."""
+
+    executable: str
+    python: str
+    packages: dict[str, str]
+    blas: list[Blas]

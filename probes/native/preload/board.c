@@ -1,0 +1,85 @@
+/* Shared memory on which every process posts small facts. Posting never blocks and never fails.
+ *
+ * probes/watch/board.py makes it and reads it; the two layouts must agree.
+ */
+#include "preload.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <time.h>
+
+enum { OUTPUT_KEPT = 16384, EVENTS_KEPT = 8192 };
+
+struct event {
+    _Atomic uint64_t number; /* written last: the event's place in the sequence, from 1 */
+    int64_t nanoseconds;
+    int32_t kind, process, target, value;
+};
+
+static struct board {
+    _Atomic uint64_t output_length, event_count;
+    uint64_t supervisor;
+    struct {
+        uint64_t device, inode;
+    } outputs[2]; /* the files that the job was started with as descriptors 1 and 2 */
+    char output[OUTPUT_KEPT];
+    struct event events[EVENTS_KEPT];
+} *board;
+
+void open_board(const char *folder) {
+    char path[PATH_MAX];
+    if (strlen(folder) + sizeof "/board" > sizeof path) return;
+    int file = open(strcat(strcpy(path, folder), "/board"), O_RDWR | O_CLOEXEC);
+    if (file < 0) return;
+    struct stat status;
+    if (fstat(file, &status) == 0 && status.st_size == sizeof *board && status.st_uid == geteuid()) {
+        void *memory = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        if (memory != MAP_FAILED) board = memory;
+    }
+    close(file);
+}
+
+/* Under Yama only ancestors may trace a process, and the helper that reads stacks is a sibling. */
+void allow_inspection(void) {
+    if (board) prctl(PR_SET_PTRACER, (unsigned long)board->supervisor, 0, 0, 0);
+}
+
+void post_event(enum event_kind kind, pid_t target, int value) {
+    if (!board) return;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    uint64_t index = atomic_fetch_add(&board->event_count, 1);
+    struct event *event = &board->events[index % EVENTS_KEPT];
+    event->nanoseconds = now.tv_sec * 1000000000LL + now.tv_nsec;
+    event->kind = kind;
+    event->process = getpid();
+    event->target = target;
+    event->value = value;
+    atomic_store(&event->number, index + 1);
+}
+
+/* A child's output into a pipe is its parent's data, and none of our business. */
+static bool reaches_user(int descriptor) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0) return false;
+    for (size_t i = 0; i < COUNT(board->outputs); i++)
+        if (status.st_dev == board->outputs[i].device && status.st_ino == board->outputs[i].inode)
+            return true;
+    return false;
+}
+
+void post_output(int descriptor, const char *text, size_t length) {
+    int error_number = errno;
+    if (board && reaches_user(descriptor)) {
+        size_t kept = length < OUTPUT_KEPT ? length : OUTPUT_KEPT;
+        size_t at = (atomic_fetch_add(&board->output_length, length) + length - kept) % OUTPUT_KEPT;
+        size_t first = kept < OUTPUT_KEPT - at ? kept : OUTPUT_KEPT - at;
+        memcpy(board->output + at, text + length - kept, first);
+        memcpy(board->output, text + length - kept + first, kept - first);
+    }
+    errno = error_number;
+}

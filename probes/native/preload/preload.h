@@ -1,0 +1,87 @@
+/* The library that is preloaded into every process of a watched job.
+ *
+ * It records and never judges. It holds no descriptor and no thread, links no libpython, and
+ * every wrapper passes its call on unchanged, so the job runs the same with the supervisor gone.
+ */
+#pragma once
+#define _GNU_SOURCE
+#undef _FORTIFY_SOURCE /* its inline twins of write() and others would clash with our wrappers */
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define EXPORT __attribute__((visibility("default")))
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* The default model may allocate on first use, which a signal handler must not. */
+#define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
+
+/* WRAPS(f) declares that we stand in front of f, and NEXT(f) is the f behind us. It is looked up
+ * at load, or on first use where another library's constructor calls us before ours has run. */
+#define WRAPS(name)                                                                                \
+    static __typeof__(name) *next_##name;                                                          \
+    __attribute__((constructor)) static void find_##name(void) {                                   \
+        next_##name = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);                                 \
+    }
+#define NEXT(name) (next_##name ? next_##name : (find_##name(), next_##name))
+
+static inline pid_t this_thread(void) { return (pid_t)syscall(SYS_gettid); }
+
+/* registers.c */
+enum { MOST_REGISTERS = 34 };
+struct fault {
+    siginfo_t info;
+    int error_number; /* errno at the fault: ENOMEM explains many a null pointer */
+    uint64_t pc, sp;
+    const char *access;
+    uint64_t registers[MOST_REGISTERS];
+};
+extern const char *const register_names[]; /* ends with NULL */
+void capture_fault(struct fault *fault, const siginfo_t *info, const void *context);
+
+/* signals.c */
+void take_fatal_signals(void);
+void signals_after_fork(void);
+void restore_default_action(int number);
+void dump_python_stacks(void);
+const struct fault *fault_being_handled(void);
+
+/* crash.c */
+void find_supervisor(const char *folder);
+void yield_to_crash(void);
+void report_crash(const struct fault *fault, bool dying);
+
+/* threads.c */
+extern PER_THREAD uintptr_t stack_top;
+extern PER_THREAD size_t stack_size; /* 0 in the main thread, which RLIMIT_STACK bounds */
+void prepare_threads(void);
+void use_signal_stack(void);
+bool on_signal_stack(uintptr_t address);
+
+/* releases.c */
+struct release {
+    uintptr_t start, end, caller;
+    bool by_free;
+};
+enum { RELEASES_KEPT = 64 };
+extern struct release releases[RELEASES_KEPT];
+extern atomic_uint release_count;
+
+/* output.c */
+enum { LAST_WORDS_KEPT = 2048 };
+extern char last_words[LAST_WORDS_KEPT];
+extern atomic_size_t last_words_length;
+
+/* board.c */
+enum event_kind { CHILD_ENDED = 1, SIGNAL_SENT = 2 };
+void open_board(const char *folder);
+void allow_inspection(void);
+void post_event(enum event_kind kind, pid_t target, int value);
+void post_output(int descriptor, const char *text, size_t length);

@@ -1,0 +1,64 @@
+"""Rules: pure functions from evidence to findings, one module for each family of causes."""
+
+from typing import Any
+
+import msgspec
+
+from probes.evidence import Evidence
+from probes.report import Finding, Outcome, Report
+from probes.rules import crash, errors, kills
+from probes.rules.claims import distinct
+from probes.rules.notes import losses, remarks
+from probes.rules.places import Places
+from probes.rules.stacks import folded_stacks
+
+
+def diagnose(evidence: Evidence) -> Report:
+    places = Places(evidence.run)
+    outcome, findings = _verdict(evidence, places)
+    finish, samples = evidence.finish, evidence.timeline.total
+    return Report(
+        outcome=outcome,
+        findings=distinct(findings),
+        notes=remarks(evidence, outcome, findings, places),
+        unavailable=losses(evidence, findings),
+        environment=_environment(evidence),
+        command=evidence.run.command,
+        status=finish.status if finish else None,
+        seconds=finish.time if finish else samples[-1].time if samples else 0.0,
+        peak_memory=kills.peak(evidence),
+        stacks=folded_stacks(evidence, outcome in ("hang", "timeout")) if findings else [],
+        output=evidence.output,
+    )
+
+
+def _verdict(evidence: Evidence, places: Places) -> tuple[Outcome, list[Finding]]:
+    """The first outcome that holds, with its findings, root cause first."""
+    finish = evidence.finish
+    if crashed := crash.crash_findings(evidence, places):
+        return "crash", crashed
+    if killed := kills.kill_findings(evidence, places):
+        return "killed", killed
+    if finish and finish.reason == "exited" and finish.status:
+        return "error", errors.error_findings(evidence, places)
+    return "ok", []
+
+
+def _environment(evidence: Evidence) -> dict[str, Any]:
+    run = evidence.run
+    software = max(evidence.software, key=lambda each: len(each.packages), default=None)
+    described: dict[str, Any] = msgspec.to_builtins(
+        {
+            "python": software.python if software else None,
+            "executable": software.executable if software else None,
+            "packages": software.packages if software else {},
+            "blas": software.blas if software else [],
+            **msgspec.structs.asdict(run.machine),
+            "limits": {limit.name: limit.bytes for limit in evidence.limits},
+            "variables": run.variables,
+            "directory": run.directory,
+            "started": run.started,
+            "harness": run.harness,
+        }
+    )
+    return described

@@ -1,0 +1,61 @@
+"""The shared memory on which the job's processes post small facts (native/preload/board.c)."""
+
+import mmap
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+CHILD_ENDED, SIGNAL_SENT = 1, 2
+
+_HEADER = struct.Struct("3Q4Q")
+_EVENT = struct.Struct("Qq4i")
+_OUTPUT_KEPT, _EVENTS_KEPT = 16384, 8192
+_EVENTS_AT = _HEADER.size + _OUTPUT_KEPT
+_SIZE = _EVENTS_AT + _EVENTS_KEPT * _EVENT.size
+
+
+class Event(NamedTuple):
+    clock: float
+    kind: int
+    process: int
+    target: int
+    value: int
+
+
+class Board:
+    def __init__(self, path: Path) -> None:
+        outputs = [0] * 4
+        for at, descriptor in ((0, 1), (2, 2)):
+            with suppress(OSError):
+                status = os.fstat(descriptor)
+                outputs[at : at + 2] = status.st_dev, status.st_ino
+        # Written out in full: on a full disk, a store into a hole would crash the job.
+        path.write_bytes(_HEADER.pack(0, 0, os.getpid(), *outputs).ljust(_SIZE, b"\0"))
+        with path.open("r+b") as file:
+            self._memory = mmap.mmap(file.fileno(), _SIZE)
+        self._read = 0
+
+    def output_length(self) -> int:
+        return int(_HEADER.unpack_from(self._memory)[0])
+
+    def output(self) -> str:
+        length, ring = self.output_length(), self._memory[_HEADER.size : _EVENTS_AT]
+        if length > _OUTPUT_KEPT:
+            start = length % _OUTPUT_KEPT
+            # The first line is cut, and half a secret would no longer be recognised as one.
+            ring = (ring[start:] + ring[:start]).partition(b"\n")[2]
+        return ring[:length].decode(errors="replace")
+
+    def new_events(self) -> Iterator[Event]:
+        count = _HEADER.unpack_from(self._memory)[1]
+        for index in range(max(self._read, count - _EVENTS_KEPT), count):
+            at = _EVENTS_AT + index % _EVENTS_KEPT * _EVENT.size
+            number, nanoseconds, *rest = _EVENT.unpack_from(self._memory, at)
+            if number != index + 1 and index == count - 1:  # still being written
+                return
+            self._read = index + 1
+            if number == index + 1:
+                yield Event(nanoseconds / 1e9, *rest)

@@ -1,0 +1,81 @@
+"""Get the probes into a job through its environment alone."""
+
+import importlib.util
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from probes.cache import cache_folder
+from probes.errors import UserError
+from probes.options import WatchOptions
+from probes.remedies import BUILD_REMEDY
+
+AGENT_FOLDER = Path(__file__).parent.parent / "agent" / "boot"
+
+_OURS = re.compile(r"/_(preload|guard)\.[^/]*so$|/probes/agent/boot$|/train-repro/links/")
+
+# A socket's address holds 108 bytes.
+_LONGEST_CHANNEL = 90
+
+
+def make_channel() -> Path:
+    """A private folder for the socket and the board."""
+    for parent in ("/dev/shm", os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp"):
+        folder = Path(parent, f"repro-{os.urandom(8).hex()}")
+        with suppress(OSError):
+            volume = os.statvfs(parent)
+            if (
+                len(bytes(folder)) < _LONGEST_CHANNEL
+                and volume.f_bavail * volume.f_frsize > 1 << 20
+            ):
+                folder.mkdir(0o700)
+                return folder.absolute()
+    raise UserError("there is no temporary folder with 1 MB free: set TMPDIR to one")
+
+
+def library(name: str) -> Path:
+    spec = importlib.util.find_spec(f"probes._{name}")
+    if not spec or not spec.origin:
+        raise UserError(f"the compiled {name} library is missing. {BUILD_REMEDY}")
+    return Path(spec.origin)
+
+
+def _without_separators(path: Path) -> str:
+    """LD_PRELOAD splits at spaces and colons, and knows no quoting. The link must outlast the run,
+    since the job may leave processes behind."""
+    if not re.search(r"[\s:]", str(path)):
+        return str(path)
+    link = cache_folder() / "links" / f"{zlib.crc32(bytes(path)):08x}" / path.name
+    with suppress(OSError):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(path)
+    if re.search(r"[\s:]", str(link)) or not link.exists():
+        raise UserError(f"{path} holds a space or a colon: set REPRO_CACHE to a folder with none")
+    return str(link)
+
+
+def _entries(value: str | None, separators: str) -> list[str]:
+    """A path variable's entries, less those of another harness that is watching us."""
+    return [each for each in re.split(separators, value) if not _OURS.search(each)] if value else []
+
+
+def environment(given: Mapping[str, str], channel: Path, options: WatchOptions) -> dict[str, str]:
+    # The job's own preloads stay first, as sanitizers and allocators expect.
+    preloads = _entries(given.get("LD_PRELOAD"), r"[\s:]+")
+    variables = {name: value for name, value in given.items() if name != "REPRO_GUARD_ABOVE"}
+    if options.guard_above is not None:
+        preloads.insert(0, _without_separators(library("guard")))
+        variables["REPRO_GUARD_ABOVE"] = str(options.guard_above)
+    preloads.append(_without_separators(library("preload")))
+    python_path = [_without_separators(AGENT_FOLDER), *_entries(given.get("PYTHONPATH"), ":")]
+    # A program that links AddressSanitizer would otherwise refuse to start behind a preload.
+    sanitizer = ["verify_asan_link_order=0", *_entries(given.get("ASAN_OPTIONS"), ":")]
+    return variables | {
+        "REPRO_CHANNEL": str(channel),
+        "LD_PRELOAD": ":".join(preloads),
+        "PYTHONPATH": ":".join(python_path),
+        "ASAN_OPTIONS": ":".join(sanitizer),
+    }

@@ -1,0 +1,116 @@
+"""Turn what the agent and the preloaded library say into evidence."""
+
+import ast
+import threading
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from probes import helper
+from probes.collect import procfs, source
+from probes.evidence.crash import Crash
+from probes.evidence.process import Process, Uncaught
+from probes.report import Unavailable
+from probes.watch.listener import Handler
+from probes.watch.recorder import Record, Recorder
+from probes.watch.roster import Roster
+
+# The crashed process waits 30 s for us, and may have to queue behind others first.
+_EXAMINATION_S = 15.0
+_AT_ONCE = 2
+# When every worker of a pool crashes, the first few tell the story.
+_MOST_EXAMINED = 6
+
+
+def read(content: bytes) -> Any:
+    """The agent writes Python literals, since it must import nothing, not even json."""
+    with suppress(SyntaxError, ValueError):  # cut short by the sender's death
+        return ast.literal_eval(content.decode())
+    return None
+
+
+class Messages:
+    def __init__(self, recorder: Recorder, roster: Roster) -> None:
+        self._recorder, self._roster = recorder, roster
+        self._examiners = threading.Semaphore(_AT_ONCE)
+        self._described: set[tuple[str, bool]] = set()
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "hello": self._hello,
+            "uncaught": self._uncaught,
+            "exiting": self._exiting,
+            "crash": self._crash,
+        }
+
+    def _hello(self, pid: int, content: bytes) -> None:
+        if hello := read(content):
+            process = msgspec.convert({"pid": pid, **hello, "fork": hello["fork"] or None}, Process)
+            if process.fork:
+                process.fork.time = self._recorder.time_of(process.fork.time)
+            self._roster.greet(process, hello["modules"], hello["executable"])
+
+    def _uncaught(self, pid: int, content: bytes) -> None:
+        if not (message := read(content)):
+            return
+        known = {"process": {"pid": pid}, "time": self._recorder.now()}
+        uncaught = msgspec.convert(message | known, Uncaught)
+        uncaught.process = self._roster.process(pid)
+        directory = self._recorder.evidence.run.directory
+        uncaught.origin = source.with_source(uncaught.origin, directory)
+        for error in uncaught.chain:
+            error.frames = source.with_source(error.frames, directory)
+        uncaught.descriptors, uncaught.memory = procfs.descriptors(pid), procfs.memory_state(pid)
+        self._recorder.add(uncaught)
+        self.describe_software(pid, has_numpy=False)
+
+    def _exiting(self, pid: int, content: bytes) -> None:
+        self._roster.member(pid).exiting = True
+        if (message := read(content)) and message["numpy"]:
+            self.describe_software(pid, has_numpy=True)
+
+    def describe_software(self, pid: int, has_numpy: bool) -> None:
+        """Once for each interpreter, and again when it first has numpy."""
+        member = self._roster.member(pid)
+        if not member.modules or (member.executable, has_numpy) in self._described:
+            return
+        from probes.collect.interpreter import Interpreter
+        from probes.collect.software import loaded_software
+
+        self._described.add((member.executable, has_numpy))
+        major, minor = member.process.python.split(".")[:2]
+        with suppress(OSError):
+            interpreter = Interpreter(pid, (int(major), int(minor)), member.modules)
+            self._recorder.add(loaded_software(interpreter))
+            interpreter.objects.memory.close()
+
+    def _crash(self, pid: int, content: bytes) -> None:
+        from probes.collect import crash_record
+
+        recorder = self._recorder
+        crash = crash_record.parse(content, self._roster.process(pid), recorder.now())
+        if crash is None or recorder.closed:
+            return
+        crash.exiting = self._roster.member(pid).exiting
+        crash_record.add_surroundings(crash)
+        is_among_first = len(recorder.evidence.crashes) < _MOST_EXAMINED
+        stored = recorder.add(crash)
+        if is_among_first:
+            with self._examiners:
+                self._examine(crash, stored)
+        recorder.save()
+
+    def _examine(self, crash: Crash, stored: Record) -> None:
+        parent = crash.process.parent if self._roster.member(crash.process.parent).modules else None
+        try:
+            for record in helper.stages(
+                "probes.collect.crash:examine", crash, parent, seconds=_EXAMINATION_S
+            ):
+                if isinstance(record, Crash):
+                    stored = self._recorder.add(record, replacing=stored)
+                else:
+                    self._recorder.add(record)
+        except helper.HelperFailed as failure:
+            reason = f"the examination of the crashed process stopped early: {failure}"
+            self._recorder.add(Unavailable("crash details", reason, "Rerun, or read a core dump."))

@@ -1,0 +1,161 @@
+"""Run one command from start to diagnosis.
+
+This takes over the calling process: its signals, its orphans and its standard input and output.
+From a program that must go on afterwards, use `probes.launch`.
+"""
+
+import os
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from probes.collect import limits, machine, procfs
+from probes.errors import UserError
+from probes.evidence import Finish, Reason
+from probes.options import ENDED_BY_HARNESS, WatchOptions
+from probes.redact import known_secrets
+from probes.report import Report
+from probes.watch import inject
+from probes.watch.board import Board
+from probes.watch.job import Job, shell_status
+from probes.watch.listener import Listener
+from probes.watch.messages import Messages
+from probes.watch.monitor import Monitor
+from probes.watch.recorder import Recorder
+from probes.watch.relay import RELAYED, Relay
+from probes.watch.roster import Roster
+
+Announce = Callable[[Report | str], None]
+"""Tells the user something while the job runs: a diagnosis, or one line."""
+
+_AWAITED = RELAYED | {signal.SIGCHLD}
+_MOST_SIGNALS = 32
+
+
+def supervise(
+    command: Sequence[str],
+    out: Path,
+    options: WatchOptions,
+    announce: Announce = lambda _: None,
+    lifeline: int | None = None,
+) -> Report:
+    """`out` must exist. The job is ended if the descriptor `lifeline` becomes readable."""
+    channel = inject.make_channel()
+    try:
+        return _Supervisor(command, out.absolute(), options, channel, announce).run(lifeline)
+    finally:
+        shutil.rmtree(channel, ignore_errors=True)
+
+
+class _Supervisor:
+    def __init__(
+        self,
+        command: Sequence[str],
+        out: Path,
+        options: WatchOptions,
+        channel: Path,
+        announce: Announce,
+    ) -> None:
+        given = machine.environment_of(os.getpid()) or dict(os.environ)
+        variables = inject.environment(given, channel, options)
+        inherited = _inherited_descriptors()
+        try:
+            self._board, self._listener = Board(channel / "board"), Listener(channel)
+        except OSError as error:
+            raise UserError(f"can't use {channel} ({error.strerror}): free some space") from None
+        self._cgroups = limits.cgroups(os.getpid())
+        self._kills_before = limits.oom_kills(self._cgroups)
+
+        # Blocked in every thread, and taken by the main one alone.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        start = time.monotonic()
+        self._job = Job(command, variables, mask)
+        _let_go_of(inherited)
+        self._relay = Relay(self._job)
+
+        run = machine.describe_run(command, self._job.pid, options, given)
+        self._recorder = Recorder(out, run, known_secrets(command, given), start)
+        self._roster = Roster(self._recorder)
+        self._messages = Messages(self._recorder, self._roster)
+        self._monitor = Monitor(self._job, self._board, self._recorder, self._roster, self._end)
+        self._reason: Reason = "exited"
+        self._stop = threading.Event()
+
+    def run(self, lifeline: int | None) -> Report:
+        self._listener.start(self._messages.handlers(), self._recorder)
+        self._monitor.note_limits()
+        monitor = threading.Thread(target=self._monitor.run, args=[self._stop], daemon=True)
+        monitor.start()
+        if lifeline is not None:
+            threading.Thread(target=self._hold, args=[lifeline], daemon=True).start()
+
+        signals = self._wait()
+        ended = self._recorder.now()
+        self._stop.set()
+        if self._reason != "exited":
+            self._monitor.note_output()
+            self._job.end(gently=self._reason != "max-memory")
+        self._listener.stop()
+        monitor.join()
+        self._relay.close()
+        self._finish(ended, signals)
+        return self._recorder.publish()
+
+    def _wait(self) -> list[tuple[int, int]]:
+        """Until the command ends or we decide to end it. Returns the signals that came."""
+        signals: list[tuple[int, int]] = []
+        while self._job.wait_status is None and self._reason == "exited":
+            received = signal.sigwaitinfo(_AWAITED)
+            if received.si_signo != signal.SIGCHLD:
+                signals = [*signals, *self._relay.pass_on(received)][-_MOST_SIGNALS:]
+            for pid, status in self._job.reap():
+                self._monitor.take_events()
+                self._roster.note_end(pid, os.getpid(), status, time.monotonic())
+        return signals
+
+    def _end(self, reason: Reason) -> None:
+        """Ask, from any thread, for the job to be ended."""
+        with self._recorder.lock:
+            if self._reason == "exited" and self._job.wait_status is None:
+                self._reason, self._recorder.closed = reason, True
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGCHLD)
+
+    def _hold(self, lifeline: int) -> None:
+        os.read(lifeline, 1)
+        self._end("detached")
+
+    def _finish(self, ended: float, signals: list[tuple[int, int]]) -> None:
+        status = ENDED_BY_HARNESS
+        if self._reason == "exited":
+            self._monitor.take_events()
+            self._monitor.note_output()
+            status = shell_status(self._job.wait_status or 0)
+        kills = limits.oom_kills(self._cgroups)
+        self._recorder.evidence.finish = Finish(
+            time=ended,
+            reason=self._reason,
+            status=status,
+            signals=signals,
+            oom_kills={name: kills[name] - self._kills_before.get(name, 0) for name in kills},
+        )
+
+
+def _inherited_descriptors() -> dict[int, str]:
+    found = {}
+    for number in procfs.numbers_in("self/fd"):
+        with suppress(OSError):
+            if os.get_inheritable(number):
+                found[number] = procfs.link(f"self/fd/{number}")
+    return found
+
+
+def _let_go_of(descriptors: Iterable[int]) -> None:
+    """Whoever is at the other end of a pipe must see it close when the job closes it."""
+    with open(os.devnull, "r+b") as nothing:
+        for number in descriptors:
+            if number != 2:
+                os.dup2(nothing.fileno(), number, inheritable=number < 2)

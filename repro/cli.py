@@ -1,0 +1,62 @@
+"""The command line: find the verb, and turn every refusal into one line."""
+
+import importlib
+import sys
+from typing import NoReturn
+
+import click
+
+from probes import VERSION
+from probes.errors import CannotRunHere, UserError
+from probes.options import COULD_NOT_START
+from repro.render.plain import printable
+
+VERBS = ("run", "attach", "report", "list", "repeat", "bisect", "matrix", "doctor")
+
+_BAD_INPUT, _CANNOT_RUN_HERE, _INTERRUPTED = 2, 3, 130
+
+
+class _Verbs(click.Group):
+    """Each verb is imported only when it is used, so that `repro run` starts its job quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name in VERBS:
+            command: click.Command = importlib.import_module(f"repro.commands.{cmd_name}").command
+            return command
+        from repro.commands.case import command_for
+
+        return command_for(cmd_name)
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="train-repro")
+def repro() -> None:
+    """Find out why a training job crashes, hangs or grows until it is killed.
+
+    \b
+    repro run -- python train.py    watch your own job
+    repro overflow                  run a scripted case; `repro list` names them all
+    """
+
+
+def run() -> NoReturn:
+    # The statuses below 125 belong to the job that `repro run` watches.
+    refused = COULD_NOT_START if sys.argv[1:2] == ["run"] else _BAD_INPUT
+    try:
+        sys.exit(repro.main(sys.argv[1:] or ["--help"], "repro", standalone_mode=False))
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" See `{context.command_path} --help`." if context else ""
+        _refuse(error.format_message().rstrip(".") + "." + hint, refused)
+    except UserError as error:
+        _refuse(str(error), _CANNOT_RUN_HERE if isinstance(error, CannotRunHere) else refused)
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
+
+
+def _refuse(message: str, status: int) -> NoReturn:
+    print(f"repro: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,45 @@
+"""`repro run`: watch any command."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from probes.errors import UserError
+from probes.options import WatchOptions
+from probes.watch.supervisor import supervise
+from repro.commands import telling
+from repro.commands.shared import watch_options
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="A new or empty folder for the evidence.  [default: under ./repro-out]",
+)
+@watch_options()
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
+def command(out: Path | None, options: WatchOptions, words: tuple[str, ...]) -> None:
+    """Run a command as it is, and explain it if it crashes, hangs or grows.
+
+    The exit status is the job's own; 124 if repro ended the job, and 125 if it could not start it.
+    """
+    if not words:
+        raise UserError("there is nothing to run: write it as in `repro run -- python train.py`")
+    evidence = telling.choose_folder(out)
+    is_worth_keeping = False
+    try:
+        report = supervise(words, evidence, options, telling.say)
+        is_worth_keeping = report.outcome != "ok" or bool(report.notes or report.unavailable)
+    finally:
+        if out is None and not is_worth_keeping:
+            shutil.rmtree(evidence, ignore_errors=True)
+            with suppress(OSError):
+                evidence.parent.rmdir()
+    if is_worth_keeping:
+        telling.conclude(report, evidence)
+    # All is written and flushed. A closed standard error must not turn the status into 120.
+    os._exit(report.status or 0)

@@ -1,0 +1,102 @@
+"""Options that several verbs take."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from probes.errors import UserError
+from probes.options import WatchOptions
+from probes.units import parse_size
+
+# Each guarded block costs two mappings and a system call or two, which large blocks hardly feel.
+_DEFAULT_GUARD_ABOVE = 1 << 20
+
+
+class _Size(click.ParamType):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            return value if isinstance(value, int) else parse_size(value)
+        except UserError as error:
+            self.fail(str(error), param, ctx)
+
+
+class _Seconds(click.ParamType):
+    name = "seconds"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        try:
+            seconds = float(value)
+        except ValueError:
+            seconds = math.nan
+        if not 0 < seconds < 1e9:
+            self.fail(f"{value!r} is not a time: write a positive number of seconds", param, ctx)
+        return seconds
+
+
+SIZE, SECONDS = _Size(), _Seconds()
+
+Command = Callable[..., Any]
+
+
+def watch_options(defaults: WatchOptions = WatchOptions()) -> Callable[[Command], Command]:  # noqa: B008
+    """Add the flags of `repro run` to a command, which gets them as one argument, `options`."""
+    flags = [
+        click.option(
+            "--stall",
+            type=SECONDS,
+            default=defaults.stall,
+            show_default=True,
+            help="Look closely after this long with no sign of progress.",
+        ),
+        click.option(
+            "--on-hang",
+            type=click.Choice(["report", "kill"]),
+            default=defaults.on_hang,
+            show_default=True,
+            help="What to do once a hang is shown.",
+        ),
+        click.option(
+            "--timeout", type=SECONDS, default=defaults.timeout, help="End the job after this long."
+        ),
+        click.option(
+            "--max-memory",
+            type=SIZE,
+            default=defaults.max_memory,
+            help="End the job once its processes hold this much, as in 512M or 8G.",
+        ),
+        click.option(
+            "--guard", is_flag=True, help="Make overruns and wrapped indices fault at once."
+        ),
+        click.option(
+            "--guard-above",
+            type=SIZE,
+            default=defaults.guard_above,
+            help="Guard blocks from this size up; implies --guard.  [default: 1M]",
+        ),
+        click.option(
+            "--memray",
+            type=click.Choice(["off", "window", "always"]),
+            default=defaults.memray,
+            show_default=True,
+            help="When to trace allocations. A window opens only once growth is seen.",
+        ),
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_options(*, guard: bool, **given: Any) -> Any:
+            chosen = {name: given.pop(name) for name in WatchOptions.__struct_fields__}
+            if guard and chosen["guard_above"] is None:
+                chosen["guard_above"] = _DEFAULT_GUARD_ABOVE
+            return command(options=WatchOptions(**chosen), **given)
+
+        return functools.reduce(lambda inner, flag: flag(inner), reversed(flags), with_options)
+
+    return decorate

@@ -1,0 +1,53 @@
+"""Where `run` and `attach` keep their evidence, and how they speak: on standard error, and never
+so that it could fail the job."""
+
+import os
+import shlex
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from probes import folder
+from probes.errors import UserError
+from probes.report import Report
+from repro.render.plain import printable
+
+
+def choose_folder(out: Path | None) -> Path:
+    """Without --out, a new folder under ./repro-out, or in the cache where that can't be written."""
+    if out is not None:
+        folder.claim(out)
+        return out
+    from probes.cache import cache_folder
+
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    for parent in (Path("repro-out"), cache_folder() / "runs"):
+        with suppress(UserError):
+            folder.claim(parent / name)
+            return parent / name
+    raise UserError("there is nowhere to keep the evidence: give --out a writable folder")
+
+
+def say(message: Report | str) -> None:
+    if sys.stderr is None:
+        return
+    with suppress(OSError, ValueError, SystemExit):  # rich exits when its pipe is closed
+        if isinstance(message, str):
+            print(f"repro: {printable(message)}", file=sys.stderr, flush=True)
+            return
+        from repro.render import text
+
+        console = text.make_console(stderr=True)
+        console.print()
+        text.show(message, console)
+
+
+def conclude(report: Report, out: Path) -> None:
+    if report.findings:
+        from repro import render
+
+        with suppress(OSError, UserError):  # the report says so if the folder can't be written
+            render.write_shareable(out)
+    say(report)
+    say(f"{report.outcome}; the evidence is in {shlex.quote(str(out))}")
