@@ -1,0 +1,157 @@
+"""Choose the values to try. This module knows nothing of commands or processes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, pairwise, zip_longest
+
+from stress.bisect.belief import Belief
+from stress.results import Verdict
+
+# The search ends when the chance that its last good value passed by luck is below this.
+DOUBT = 0.001
+
+# Where the high end passes and nothing inside fails, it runs this many times more. A failure
+# that shows there in one run of three then escapes once in 650 searches.
+RETRIES_AT_HIGH = 15
+
+# A timeout or a kill from outside may be chance, so a value gets this many runs to give a verdict.
+ATTEMPTS = 2
+
+# Between two values that give no verdict, the rest seldom do. This many are tried in all.
+LOOKS_AMONG_UNTESTABLE = 8
+
+# What a pass is worth depends on the rate of failure, and only runs at bad values measure that.
+# With fewer of them than this for each pass, the search goes back to its smallest failure.
+BAD_RUNS_PER_PASS = 0.25
+
+# One failure in ten takes about 500 trials over a million values. Rarer ones need `repeat`.
+MAX_TRIALS = 1000
+
+
+@dataclass(frozen=True)
+class Observation:
+    value: int
+    failure: str | None = None
+    """The failure's signature; None for a pass."""
+    conclusive: bool = True
+    predictions: tuple[int, ...] = ()
+    """Values that the failure's diagnosis suggests as the first bad one."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    last_good: int | None
+    first_bad: int | None
+    settled: bool
+    """False where the trials ran out while `last_good` was still in doubt."""
+
+
+@dataclass
+class Search:
+    """The first value from `low` to `high` that fails as the first failure above `low` did."""
+
+    low: int
+    high: int
+    seen: list[Observation] = field(default_factory=list)
+
+    def run(
+        self, observe: Callable[[Sequence[int]], Sequence[Observation]], width: Callable[[], int]
+    ) -> Limit:
+        """`observe` tries some values at once, and `width` says how many it would like."""
+        self.seen += observe([self.high, self.low])
+        inside = self._looks_inside()
+        while self.target is None and (values := list(islice(inside, width()))):
+            self.seen += observe(values)
+        if self.target is None:
+            return Limit(None, min(self.runs("same"), default=None), settled=True)
+        while (values := self._next_values(width())) and len(self.seen) < MAX_TRIALS:
+            self.seen += observe(values)
+        return Limit(self._last_good(), min(self.runs("same")), settled=not values)
+
+    @property
+    def target(self) -> str | None:
+        """The signature in question. A failure at `low` alone may only mean "too small"."""
+        failed = (each for each in self.seen if each.failure and each.conclusive)
+        return next((each.failure for each in failed if each.value != self.low), None)
+
+    def verdict(self, observation: Observation) -> Verdict:
+        return _verdict(observation, self.target)
+
+    def runs(self, verdict: Verdict) -> Counter[int]:
+        """How many runs at each value had this verdict."""
+        target = self.target
+        return Counter(each.value for each in self.seen if _verdict(each, target) == verdict)
+
+    def _looks_inside(self) -> Iterator[int]:
+        """The high end again, in case the failure is flaky; values between, in case it recedes."""
+        span = self.high - self.low
+        eighths = [span * top // parts for parts in (2, 4, 8) for top in range(1, parts, 2)]
+        # Sizes matter by their order of magnitude, and even steps would skip all the small ones.
+        small = [int((span / 8) ** (n / 5)) for n in range(4, 0, -1)]
+        sixteenths = [span * top // 16 for top in range(1, 16, 2)]
+        offsets = dict.fromkeys([*eighths, *small, *sixteenths])
+        values = [self.low + offset for offset in offsets if 0 < offset < span]
+        for pair in zip_longest(values, [self.high] * RETRIES_AT_HIGH):
+            yield from (value for value in pair if value is not None)
+
+    def _last_good(self) -> int | None:
+        bad = min(self.runs("same"))
+        return max((value for value in self.runs("pass") if value < bad), default=None)
+
+    def _untestable(self) -> set[int]:
+        undecided = {value for value, n in self.runs("inconclusive").items() if n >= ATTEMPTS}
+        return (undecided | set(self.runs("other"))) - set(self.runs("pass") + self.runs("same"))
+
+    def _belief(self, passes: Counter[int], failures: Counter[int]) -> Belief:
+        target = self.target
+        first = next(each for each in self.seen if _verdict(each, target) == "same")
+        predictions = [value for value in first.predictions if self.low <= value <= self.high]
+        return Belief(self.low, self.high, passes, failures, predictions)
+
+    def _next_values(self, count: int) -> list[int]:
+        passes, failures, untestable = self.runs("pass"), self.runs("same"), self._untestable()
+        good, bad = self._last_good(), min(failures)
+        floor = self.low - 1 if good is None else good
+        blocked = sorted(value for value in untestable if floor < value < bad)
+        # An untestable value leaves the belief as it was, so the belief can't steer round it.
+        if blocked and (detours := _around(floor, blocked, bad)):
+            return detours[:count]
+        if good is None:
+            return [] if blocked or bad == self.low else [self.low]
+
+        belief = self._belief(passes, failures)
+        is_closed = bool(blocked) or bad == good + 1
+        if is_closed and belief.is_bad(good) < DOUBT:
+            return []
+        ceiling = good if is_closed else bad - 1
+        splits = (min(belief.split((n + 1) / (count + 1)), ceiling) for n in range(count))
+        values = [ceiling if value in untestable else value for value in splits]
+
+        missed = sum(n for value, n in passes.items() if bad <= value <= max(failures))
+        if failures.total() + missed < BAD_RUNS_PER_PASS * passes.total():
+            values[-1] = bad
+        elif is_closed and not missed:
+            # Only luck is left to rule out, and another failure may do that faster than a pass.
+            after_failure = self._belief(passes, failures + Counter([bad])).is_bad(good)
+            after_pass = self._belief(passes + Counter([good]), failures).is_bad(good)
+            if after_failure < after_pass:
+                values[-1] = bad
+        return values
+
+
+def _verdict(observation: Observation, target: str | None) -> Verdict:
+    if not observation.conclusive:
+        return "inconclusive"
+    if observation.failure is None:
+        return "pass"
+    return "same" if target in (None, observation.failure) else "other"
+
+
+def _around(good: int, blocked: list[int], bad: int) -> list[int]:
+    """The middles of the gaps that the untestable values leave, the outer gaps first."""
+    gaps = [(good, blocked[0]), (blocked[-1], bad)]
+    if all(above - below == 1 for below, above in gaps) and len(blocked) < LOOKS_AMONG_UNTESTABLE:
+        gaps = list(pairwise(blocked))
+    gaps.sort(key=lambda gap: gap[0] - gap[1])
+    return [(below + above) // 2 for below, above in gaps if above - below > 1]

@@ -1,0 +1,66 @@
+"""Prove which library serves an environment's BLAS calls. Being installed or loaded is no proof."""
+
+import json
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from probes.agent import blas
+from probes.errors import CannotRunHere
+from probes.redact import redact
+from stress.environments.vendors import VENDORS, WHEEL
+
+# Importing numpy and scipy takes seconds, even from a cold network disk.
+IMPORT_TIMEOUT_S = 120
+
+Served = Sequence[Mapping[str, str]]
+"""Entries as `probes.agent.blas.serving` gives them."""
+
+
+def prove(vendor: str, python: Path, variables: Mapping[str, str]) -> str:
+    """Name the libraries that serve `python`, having checked that they are the vendor's."""
+    try:
+        answer = subprocess.run(
+            [python, blas.__file__],
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=IMPORT_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise CannotRunHere(
+            f"Importing numpy and scipy hangs in {python}: try it by hand"
+        ) from None
+    served: Served = [] if answer.returncode else json.loads(answer.stdout.splitlines()[-1])
+    if missing := {"numpy", "scipy"} - {entry["user"] for entry in served}:
+        reason = redact(answer.stderr.strip().rpartition("\n")[2]) or "it does not import"
+        raise CannotRunHere(
+            f"Could not see which BLAS serves {' and '.join(sorted(missing))} ({reason}): "
+            "pin versions of numpy and scipy that work together"
+        )
+    confirm(vendor, served)
+    return ", ".join(dict.fromkeys(map(_name, served)))
+
+
+def confirm(vendor: str, served: Served) -> None:
+    """Refuse a cell in which any call goes to some other library."""
+    wanted = VENDORS[vendor]
+    for entry in served:
+        # auditwheel puts bundled libraries in numpy.libs, and once put them in numpy/.libs.
+        bundled = Path(entry["path"]).parent.name.endswith(".libs")
+        if (
+            entry["vendor"] != (wanted.blas if "gemm" in entry["symbol"] else wanted.lapack)
+            or wanted.threading not in (None, entry["threading"])
+            or bundled != (vendor == WHEEL)
+        ):
+            raise CannotRunHere(
+                f"{entry['user']}'s {entry['symbol']} is served by {_name(entry)}, not by "
+                f"{vendor}: check LD_PRELOAD, PYTHONPATH and the Python that the job starts"
+            )
+
+
+def _name(entry: Mapping[str, str]) -> str:
+    release = f"{entry['vendor']} {entry['version']}".strip()
+    return f"{release} ({Path(entry['path']).name})"

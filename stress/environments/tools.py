@@ -1,0 +1,93 @@
+"""Run an installer, and turn its failure into one line."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+import uv
+
+from probes.errors import CannotRunHere
+from probes.launch import Cancelled
+from probes.redact import redact
+
+# MKL is a download of 200 MB, and old packages compile from source. Past this, it is stuck.
+INSTALL_TIMEOUT_S = 30 * 60
+
+# How soon a cancellation, or the end of a quick step, is noticed.
+POLL_S = 0.02
+
+# An installer's last lines name the trouble; this much of them still reads as one message.
+REASON_CHARS = 300
+
+
+@dataclass(frozen=True)
+class Tools:
+    """Runs the programs that build one environment, and keeps what they print in `log`."""
+
+    log: Path
+    cancel: Event
+
+    def run(
+        self,
+        purpose: str,
+        command: Sequence[str | Path],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> str:
+        """The command's output. `purpose` completes the sentence "Could not ..."."""
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            try:
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    env=isolated(os.environ) | dict(env or {}),
+                    # Not the user's folder, whose uv.toml or .python-version would have a say.
+                    cwd=cwd or self.log.parent,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise CannotRunHere(f"Could not {purpose}: {error}") from None
+            status = self._wait(process, purpose)
+            output.seek(0)
+            text = output.read()
+        with self.log.open("a") as log:
+            log.write(redact(f"# {purpose}\n{text}\n"))
+        if status:
+            reason = redact(" ".join(text.split()))[-REASON_CHARS:]
+            raise CannotRunHere(
+                f"Could not {purpose}: {reason} (check the versions and the network; "
+                f"the whole output is in {self.log})"
+            )
+        return text
+
+    def uv(self, purpose: str, *arguments: str | Path) -> str:
+        return self.run(purpose, [uv.find_uv_bin(), "--color=never", *arguments])
+
+    def _wait(self, process: subprocess.Popen[bytes], purpose: str) -> int:
+        deadline = time.monotonic() + INSTALL_TIMEOUT_S
+        try:
+            while (status := process.poll()) is None:
+                if self.cancel.wait(POLL_S):
+                    raise Cancelled
+                if time.monotonic() > deadline:
+                    raise CannotRunHere(f"Could not {purpose} in time: check the network")
+            return status
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+
+def isolated(variables: Mapping[str, str]) -> dict[str, str]:
+    """`variables` without those that would point a Python at another installation."""
+    foreign = ("PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PYTHON", "UV_SYSTEM_PYTHON")
+    return {name: value for name, value in variables.items() if name not in foreign}

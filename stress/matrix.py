@@ -1,0 +1,170 @@
+"""Which BLAS vendor, package version or Python makes the difference?"""
+
+import itertools
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from probes.errors import CannotRunHere, UserError
+from probes.redact import redact
+from probes.report import Report
+from stress.environments import WHEEL, Spec
+from stress.environments.spec import overridden, package_of
+from stress.results import FILES, Cell, MatrixResult, write_result
+from stress.running import Finished, Trial, open_runner
+
+log = logging.getLogger(__name__)
+
+_VERSION = r"\d[\w.+!*]*"
+_PIN = re.compile(rf"([A-Za-z0-9][\w.-]*)==({_VERSION}(?:,{_VERSION})*)", re.ASCII)
+
+
+def parse_pin(text: str) -> tuple[str, ...]:
+    """One requirement for each version in a pin such as numpy==1.16.0,1.16.1."""
+    match = _PIN.fullmatch(text.replace(" ", ""))
+    if not match:
+        raise UserError(
+            f"{redact(text)!r} is not NAME==VERSION,VERSION...: write it as numpy==1.16.0,1.16.1"
+        )
+    return tuple(f"{match[1]}=={version}" for version in dict.fromkeys(match[2].split(",")))
+
+
+@dataclass(frozen=True)
+class Axes:
+    """The matrix has a cell for every choice of one vendor, one Python and one of each pin."""
+
+    blas: Sequence[str] = (WHEEL,)
+    pythons: Sequence[str] = ()
+    pins: Sequence[Sequence[str]] = ()
+    extras: Sequence[str] = ()
+    """Requirements that every cell has."""
+
+    def __post_init__(self) -> None:
+        packages = [package_of(versions[0]) for versions in self.pins]
+        for package in packages:
+            if packages.count(package) > 1:
+                raise UserError(f"{package} is pinned twice: list its versions in one --pin")
+        for blas in self.blas:
+            Spec(blas=blas)  # refuses an unknown vendor
+
+
+class Job(NamedTuple):
+    """What runs in a cell, and what it should do there. The cell's choices override its needs."""
+
+    trial: Trial
+    expected: str
+    shortfalls: Callable[[Report], list[str]]
+    """How a report differs from what is expected."""
+
+
+def must_pass(trial: Trial) -> Job:
+    return Job(trial, "ok", lambda report: [] if report.outcome == "ok" else [_summary(report)])
+
+
+def matrix(
+    job_for: Callable[[str], Job],
+    axes: Axes,
+    out: Path,
+    shown: list[str],
+    *,
+    jobs: int | None = None,
+    cluster: str | None = None,
+) -> MatrixResult:
+    """`job_for` gives the job for a vendor, and `shown` is how the result names it."""
+    planned = {job.trial: (job, cell) for job, cell in _plan(job_for, axes)}
+    request = {
+        "matrix": [(str(trial.needs), trial.options, trial.cwd) for trial in planned],
+        "command": shown,
+    }
+    cells: dict[Trial, Cell] = {}
+
+    def record(trial: Trial, cell: Cell, progress: object) -> None:
+        cells[trial] = cell
+        log.info("Cell %d of %d (%s): %s", len(cells), len(planned), cell.label, progress)
+
+    def unavailable(trial: Trial, error: CannotRunHere) -> None:
+        record(trial, replace(planned[trial][1], detail=str(error)), "unavailable")
+
+    with open_runner(out, FILES[MatrixResult], request, jobs=jobs, cluster=cluster) as runner:
+        for finished in runner.run(planned, unavailable):
+            record(finished.trial, _judged(*planned[finished.trial], finished), finished)
+        ordered = [cells[trial] for trial in planned]
+        result = MatrixResult(command=shown, cells=ordered, explanation=explain(ordered))
+        write_result(out, result)
+    return result
+
+
+def _plan(job_for: Callable[[str], Job], axes: Axes) -> Iterator[tuple[Job, Cell]]:
+    for blas, python, *pins in itertools.product(axes.blas, axes.pythons or [""], *axes.pins):
+        job = job_for(blas)
+        base = job.trial.needs or Spec()
+        needs = Spec(
+            python=python or base.python,
+            blas=blas,
+            requirements=overridden(overridden(base.requirements, axes.extras), pins),
+            borrow=base.borrow,
+        )
+        name = "_".join([blas, f"py{needs.python}", *pins]).replace("==", "-").replace("*", "x")
+        trial = replace(job.trial, name=name, needs=needs, prove_blas=True)
+        cell = Cell(
+            blas=blas, python=needs.python, pins=pins, outcome="unavailable", expected=job.expected
+        )
+        yield job._replace(trial=trial), cell
+
+
+def _judged(job: Job, cell: Cell, finished: Finished) -> Cell:
+    shortfalls = job.shortfalls(finished.report)
+    return replace(
+        cell,
+        provider=finished.provider,
+        outcome=finished.report.outcome,
+        cause=finished.finding.cause if finished.finding else None,
+        as_expected=not shortfalls,
+        detail=" ".join(shortfalls) or (finished.finding.summary if finished.finding else ""),
+        evidence=finished.evidence,
+    )
+
+
+def _summary(report: Report) -> str:
+    return report.findings[0].summary if report.findings else f"Ended with status {report.status}."
+
+
+def explain(cells: Sequence[Cell]) -> list[str]:
+    """For each way of failing, the fewest axes whose values tell its cells from the passing."""
+    ran = [cell for cell in cells if cell.outcome != "unavailable"]
+    passing = [_coordinates(cell) for cell in ran if not cell.failure]
+    if not ran:
+        return ["No cell ran."]
+    if len(passing) == len(ran):
+        return ["Every cell that ran passed."]
+    failing: dict[str, list[tuple[str, ...]]] = {}
+    for cell in ran:
+        if cell.failure:
+            failing.setdefault(cell.failure, []).append(_coordinates(cell))
+    if not passing:
+        return [f"Every cell that ran failed ({', '.join(failing)}): these axes don't separate it."]
+
+    sentences = []
+    for cause, points in failing.items():
+        axes = next(
+            axes
+            for count in range(1, len(points[0]) + 1)
+            for axes in itertools.combinations(range(len(points[0])), count)
+            if set(_along(axes, points)).isdisjoint(_along(axes, passing))
+        )
+        bad, good = (", ".join(_along(axes, group)) for group in (points, passing))
+        sentences.append(f"Fails ({cause}) with {bad}. Passes with {good}.")
+    return sentences
+
+
+def _coordinates(cell: Cell) -> tuple[str, ...]:
+    return (cell.blas, f"Python {cell.python}", *cell.pins)
+
+
+def _along(axes: Sequence[int], points: Sequence[tuple[str, ...]]) -> list[str]:
+    return list(dict.fromkeys(" + ".join(point[axis] for axis in axes) for point in points))

@@ -1,0 +1,147 @@
+"""What repeat, bisect and matrix found, as stored in their folders."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from probes.folder import read_versioned, replace_file
+from probes.report import Outcome
+
+SCHEMA = 1
+
+
+class Group(Struct, kw_only=True):
+    """The trials that failed in one way."""
+
+    signature: str
+    cause: str | None
+    count: int
+    outcome: Outcome
+    summary: str
+    evidence: str
+    """The evidence folder of one of them, relative to the result's folder."""
+
+
+class RepeatResult(Struct, kw_only=True):
+    schema: int = SCHEMA
+    command: list[str]
+    trials: int
+    failures: int
+    rate: float
+    interval: tuple[float, float]
+    """Clopper-Pearson, 95%."""
+    groups: list[Group]
+    """Most frequent first."""
+
+    @property
+    def evidence(self) -> str | None:
+        return self.groups[0].evidence if self.groups else None
+
+
+Verdict = Literal["pass", "same", "other", "inconclusive"]
+
+
+class Step(Struct, kw_only=True):
+    value: int
+    verdict: Verdict
+    outcome: Outcome
+    cause: str | None
+    evidence: str
+
+
+class BisectResult(Struct, kw_only=True):
+    schema: int = SCHEMA
+    command: list[str]
+    param: str
+    low: int
+    high: int
+    last_good: int | None
+    first_bad: int | None
+    exact: bool
+    """The two are neighbours, and enough runs passed at `last_good` to rule out luck."""
+    flaky: bool
+    """Some value both passed and failed."""
+    cause: str | None
+    signature: str | None
+    summary: str | None
+    evidence: str | None
+    """The evidence folder of the failure at `first_bad`."""
+    explanation: list[str]
+    trials: int
+    steps: list[Step]
+
+
+# What a cell is expected to do where the job exits 0 having computed the wrong thing.
+WRONG_RESULT = "wrong result"
+
+
+class Cell(Struct, kw_only=True):
+    blas: str
+    python: str
+    pins: list[str]
+    provider: str | None = None
+    outcome: Outcome | Literal["unavailable"]
+    cause: str | None = None
+    expected: str = "ok"
+    as_expected: bool | None = None
+    """None for a cell that did not run."""
+    detail: str = ""
+    """The finding's summary, what was unexpected, or why the cell is unavailable."""
+    evidence: str | None = None
+
+    @property
+    def label(self) -> str:
+        return ", ".join([self.blas, f"Python {self.python}", *self.pins])
+
+    @property
+    def failure(self) -> str | None:
+        """How the job failed, expectedly or not. None where it passed or did not run."""
+        if self.outcome != "ok":
+            return None if self.outcome == "unavailable" else self.cause or self.outcome
+        if self.expected == WRONG_RESULT and self.as_expected:
+            return WRONG_RESULT
+        return "no proof of work" if self.expected == "ok" and not self.as_expected else None
+
+
+class MatrixResult(Struct, kw_only=True):
+    schema: int = SCHEMA
+    command: list[str]
+    """The job's command, or the case's name and flags."""
+    cells: list[Cell]
+    explanation: list[str]
+    """What separates the failing cells from the passing ones."""
+
+    @property
+    def evidence(self) -> str | None:
+        failing = (cell for cell in self.cells if cell.outcome not in ("ok", "unavailable"))
+        return next((cell.evidence for cell in failing), None)
+
+
+Result = RepeatResult | BisectResult | MatrixResult
+
+FILES: dict[type[Result], str] = {
+    RepeatResult: "repeat.json",
+    BisectResult: "bisect.json",
+    MatrixResult: "matrix.json",
+}
+
+
+def as_json(result: Result) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(result), indent=1) + b"\n"
+
+
+def write_result(folder: Path, result: Result) -> None:
+    replace_file(folder / FILES[type(result)], as_json(result))
+
+
+def read_result(folder: Path) -> Result | None:
+    """The result in `folder`, or None where it is not the folder of a finished search.
+
+    Every result has `evidence`: the relative path of a representative failure, or None.
+    """
+    for kind, name in FILES.items():
+        if (folder / name).exists():
+            return read_versioned(folder / name, kind, SCHEMA)
+    return None

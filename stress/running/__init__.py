@@ -1,0 +1,6 @@
+"""Run many trials: side by side, within memory, here or on a cluster, and resumably."""
+
+from stress.running.runner import Finished, Runner, open_runner
+from stress.running.trial import TRIAL_OPTIONS, Trial, perform
+
+__all__ = ["TRIAL_OPTIONS", "Finished", "Runner", "Trial", "open_runner", "perform"]

@@ -1,0 +1,143 @@
+"""Keep the workers busy without running the machine out of memory."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from probes.errors import CannotRunHere
+from probes.folder import read_report
+from probes.options import ENDED_BY_HARNESS
+from probes.report import Finding, Report
+from probes.units import counted, duration, size
+from stress.running.cluster import ClusterWorkers
+from stress.running.journal import Journal
+from stress.running.trial import Trial
+from stress.running.workers import LocalWorkers, Workers
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Finished:
+    trial: Trial
+    report: Report
+    evidence: str
+    """The evidence folder, relative to the search's."""
+    provider: str | None = None
+
+    @property
+    def finding(self) -> Finding | None:
+        return self.report.findings[0] if self.report.findings else None
+
+    @property
+    def signature(self) -> str:
+        """Equal for the same failure. One that no finding explains is known by its status."""
+        return self.finding.signature if self.finding else f"status-{self.report.status}"
+
+    def __str__(self) -> str:
+        report = self.report
+        detail = self.finding.cause if self.finding else report.status and f"status {report.status}"
+        return f"{report.outcome}{f', {detail}' if detail else ''} ({duration(report.seconds)})"
+
+
+class _Started(NamedTuple):
+    trial: Trial
+    out: Path
+    width: int
+    """How many trials shared the memory when this one's cap was set."""
+
+
+class Runner:
+    """Each of the trials that run at once is capped at an equal share of the memory.
+
+    One that outgrows its share proves nothing about the job. It runs again with half as many
+    beside it, and only a trial that had all the memory to itself counts as killed.
+    """
+
+    def __init__(self, workers: Workers, journal: Journal, jobs: int) -> None:
+        self.width = jobs
+        self._workers = workers
+        self._journal = journal
+
+    def run(
+        self,
+        trials: Iterable[Trial],
+        on_unavailable: Callable[[Trial, CannotRunHere], None] | None = None,
+    ) -> Iterator[Finished]:
+        """Yield each trial as it ends. Those that an earlier run finished are not run again."""
+        fresh = iter(trials)
+        again: deque[Trial] = deque()
+        running: dict[Future[Any], _Started] = {}
+        while True:
+            while len(running) < self.width:
+                trial = again.popleft() if again else next(fresh, None)
+                if trial is None:
+                    break
+                if trial.name in self._journal.finished:
+                    yield self._read(trial, self._journal.finished[trial.name])
+                else:
+                    started = _Started(trial, self._journal.begin(trial.name), self.width)
+                    capped = trial.capped(self._share(self.width))
+                    running[self._workers.submit(capped, started.out)] = started
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                trial, out, width = running.pop(future)
+                try:
+                    finished = self._read(trial, self._workers.collect(future, out))
+                except CannotRunHere as error:
+                    if on_unavailable is None:
+                        raise
+                    on_unavailable(trial, error)
+                    continue
+                if self._was_crowded_out(finished, width):
+                    self.width = min(self.width, width // 2)
+                    share = size(self._share(width))
+                    log.info("A trial needs over %s: going on %d at a time", share, self.width)
+                    again.append(trial)
+                else:
+                    self._journal.record(trial.name, finished.provider)
+                    yield finished
+
+    def _read(self, trial: Trial, provider: str | None) -> Finished:
+        evidence = self._journal.evidence(trial.name)
+        return Finished(trial, read_report(self._journal.out / evidence), evidence, provider)
+
+    def _share(self, width: int) -> int:
+        return min(host.memory // min(width, host.slots) for host in self._workers.hosts)
+
+    def _was_crowded_out(self, finished: Finished, width: int) -> bool:
+        report, asked = finished.report, finished.trial.options.max_memory
+        hit_cap = report.outcome == "killed" and report.status == ENDED_BY_HARNESS
+        return hit_cap and self._share(width) < min(self._share(1), asked or math.inf)
+
+
+@contextmanager
+def open_runner(
+    out: Path,
+    result_file: str,
+    request: dict[str, Any],
+    *,
+    jobs: int | None = None,
+    cluster: str | None = None,
+) -> Iterator[Runner]:
+    """A runner that keeps its trials in `out`, and resumes there if `request` is the same.
+
+    `request` is stored, so it must hold no secret. `jobs` is 1 by default, and on a cluster all
+    of its threads.
+    """
+    with ExitStack() as stack:
+        journal = Journal(out, request, result_file)
+        stack.callback(journal.close)
+        stack.callback(journal.discard_if_unused)
+        if journal.finished:
+            log.info("Resuming after %s", counted(len(journal.finished), "finished trial"))
+        workers: Workers = ClusterWorkers(cluster) if cluster else LocalWorkers(jobs or 1)
+        stack.callback(workers.close)
+        yield Runner(workers, journal, jobs or sum(host.slots for host in workers.hosts))

@@ -1,0 +1,64 @@
+"""One watched run, described so that any machine can carry it out."""
+
+import os
+import re
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Event
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from probes.folder import read_report
+from probes.launch import watch
+from probes.options import WatchOptions
+from stress.environments import Spec, provision
+from stress.environments.proof import confirm, prove
+
+# Nobody sits in front of a trial, so each must end by itself. A stall only starts a close look
+# and proves nothing, which makes a short one safe; half an hour is more than a search can afford.
+TRIAL_OPTIONS = WatchOptions(stall=5.0, on_hang="kill", timeout=1800.0)
+
+_PYTHON = re.compile(r"python[\d.]*")
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    name: str
+    """Unique within a search, and the name of the evidence folder."""
+    command: tuple[str, ...]
+    options: WatchOptions = TRIAL_OPTIONS
+    cwd: str | None = None
+    """None is an empty folder that lasts as long as the trial."""
+    variables: tuple[tuple[str, str], ...] = ()
+    needs: Spec | None = None
+    """The environment to run in. None is whatever the command finds."""
+    prove_blas: bool = False
+
+    def capped(self, memory: int) -> Self:
+        """This trial, allowed no more than `memory` bytes."""
+        cap = max(min(memory, self.options.max_memory or memory), 1)
+        return replace(self, options=replace(self.options, max_memory=cap))
+
+
+def perform(trial: Trial, out: Path, cancel: Event | None = None) -> str | None:
+    """Leave the trial's evidence in `out`. Returns the BLAS library that was proved, if any."""
+    command, variables, provider = list(trial.command), dict(os.environ), None
+    if trial.needs:
+        environment = provision(trial.needs, cancel)
+        variables = environment.activated(variables)
+        if _PYTHON.fullmatch(command[0]):
+            command[0] = str(environment.python)
+    variables.update(trial.variables)
+    if trial.needs and trial.prove_blas:
+        provider = prove(trial.needs.blas, environment.python, variables)
+
+    with ExitStack() as stack:
+        cwd = trial.cwd or stack.enter_context(tempfile.TemporaryDirectory(prefix="repro-"))
+        watch(command, out, trial.options, cwd=Path(cwd), env=variables, cancel=cancel)
+
+    if trial.needs and trial.prove_blas:
+        # The job may have changed its own path, or started some other Python.
+        confirm(trial.needs.blas, read_report(out).environment.get("blas", []))
+    return provider
