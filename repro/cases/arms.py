@@ -1,0 +1,98 @@
+"""Run a case's arms, each as an ordinary watched trial, and hold each to what it declares."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from probes.errors import CannotRunHere
+from probes.folder import claim, read_report, replace_file
+from probes.options import WatchOptions
+from probes.report import Report
+from probes.units import parse_size, size
+from repro.cases.expectations import Checked, Run
+from repro.cases.model import Arm
+from stress.environments import HARNESS_PYTHON, Spec, provision
+from stress.environments.spec import requirement
+from stress.matrix import Job
+from stress.running import Trial, perform
+from stress.running.workers import usable_memory
+
+log = logging.getLogger(__name__)
+
+CASE_FILE = "case.json"
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class ArmResult:
+    arm: Arm
+    report: Report
+    checks: list[Checked]
+
+    @property
+    def as_declared(self) -> bool:
+        return all(check.holds for check in self.checks)
+
+
+def run_arms(arms: Sequence[Arm], out: Path) -> Iterator[ArmResult]:
+    """Each arm's evidence goes into `out/<arm>`. Nothing starts unless every arm can run here."""
+    trials = [_trial(arm, _needs(arm) if arm.python or arm.pins else None) for arm in arms]
+    claim(out)
+    for trial in trials:
+        if trial.needs:
+            provision(trial.needs)
+    for arm, trial in zip(arms, trials, strict=True):
+        log.info("Running the %s arm", arm.name)
+        perform(trial.capped(usable_memory()), out / arm.name)
+        report = read_report(out / arm.name)
+        yield ArmResult(arm, report, arm.expect.judge(report))
+
+
+def write_verdicts(out: Path, case: str, results: Sequence[ArmResult]) -> None:
+    arms = [
+        {
+            "name": result.arm.name,
+            "expected": result.arm.expect.label,
+            "as_declared": result.as_declared,
+            "checks": result.checks,
+            "measured": Run(result.report).measured,
+        }
+        for result in results
+    ]
+    encoded = msgspec.json.encode({"schema": SCHEMA, "case": case, "arms": arms})
+    replace_file(out / CASE_FILE, msgspec.json.format(encoded, indent=1) + b"\n")
+
+
+def as_matrix_job(arm: Arm) -> Job:
+    def shortfalls(report: Report) -> list[str]:
+        return [f"Expected that {check}." for check in arm.expect.judge(report) if not check.holds]
+
+    return Job(_trial(arm, _needs(arm)), arm.expect.label, shortfalls)
+
+
+def _needs(arm: Arm) -> Spec:
+    pins = tuple(requirement(pin, Path(arm.script).parent) for pin in arm.pins)
+    return Spec(python=arm.python or HARNESS_PYTHON, requirements=pins, borrow=arm.engine)
+
+
+def _trial(arm: Arm, needs: Spec | None) -> Trial:
+    cap = parse_size(str(arm.max_memory)) if arm.max_memory else None
+    if cap and cap > (free := usable_memory()):
+        raise CannotRunHere(
+            f"The {arm.name} arm needs {size(cap)} of memory, and {size(free)} can be spared here: "
+            "free some, or leave out --full"
+        )
+    options = WatchOptions(
+        stall=arm.stall, on_hang="kill", timeout=arm.timeout, max_memory=cap, memray=arm.memray
+    )
+    return Trial(
+        name=arm.name,
+        command=("python" if needs else sys.executable, arm.script, *map(str, arm.args)),
+        options=options,
+        variables=tuple((name, str(value)) for name, value in arm.env.items()),
+        needs=needs,
+    )

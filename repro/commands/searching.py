@@ -1,0 +1,88 @@
+"""What repeat, bisect, matrix and the cases have in common on the command line."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import click
+
+from probes.errors import UserError
+from repro import render
+from repro.commands import telling
+from repro.commands.shared import Command, watch_options
+from repro.render import searches, text
+from stress.results import Result
+from stress.running import TRIAL_OPTIONS
+from stress.running.journal import JOURNAL_FILE
+
+# Each trial that runs at once takes a thread here. Beyond this it is a typing mistake.
+MOST_JOBS = 4096
+
+
+def search_options(command: Command) -> Command:
+    """--out, --jobs, --cluster, and the flags of `repro run` with defaults that suit a trial."""
+    flags: list[Callable[[Command], Command]] = [
+        click.option(
+            "--out",
+            type=click.Path(path_type=Path),
+            help="A new or empty folder, or that of an interrupted run of this command, to resume."
+            "  [default: under ./repro-out]",
+        ),
+        click.option(
+            "--jobs",
+            type=click.IntRange(1, MOST_JOBS),
+            metavar="N",
+            help="Trials at once, memory permitting.  [default: 1, or all of a cluster's threads]",
+        ),
+        click.option("--cluster", metavar="ADDRESS", help="Run the trials on this Dask scheduler."),
+        watch_options(TRIAL_OPTIONS),
+    ]
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
+
+
+def require_command(words: tuple[str, ...], example: str) -> None:
+    if not words:
+        raise UserError(f"there is nothing to run: write it as in `{example}`")
+
+
+class _Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        telling.say(record.getMessage())
+
+
+@contextmanager
+def working_in(out: Path | None) -> Iterator[Path]:
+    """The output folder, with progress on standard error for as long as it is in use."""
+    folder = out or telling.choose_folder(None)
+    loggers, handler = [logging.getLogger(name) for name in ("stress", "repro")], _Progress()
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+    try:
+        yield folder
+    except KeyboardInterrupt:
+        if (folder / JOURNAL_FILE).exists():
+            again = f"--out {shlex.quote(str(folder))}"
+            telling.say(f"Interrupted. To resume, run the same command with {again}")
+        raise
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+        if out is None:
+            with suppress(OSError):  # only a folder that stayed empty goes
+                folder.rmdir()
+                folder.parent.rmdir()
+
+
+def conclude(result: Result, folder: Path, status: int) -> None:
+    searches.show(result, text.make_console(stderr=False))
+    if result.evidence:
+        with suppress(OSError, UserError):  # the result itself is already written
+            render.write_shareable(folder)
+    telling.say(f"The evidence is in {shlex.quote(str(folder))}")
+    sys.exit(status)

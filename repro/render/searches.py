@@ -1,0 +1,90 @@
+"""The results of repeat, bisect and matrix, for the terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from probes.units import counted
+from repro.render.plain import printable
+from stress.results import BisectResult, Cell, MatrixResult, RepeatResult, Result
+
+
+def show(result: Result, console: Console) -> None:
+    console.print()
+    match result:
+        case RepeatResult():
+            _show_repeat(result, console)
+        case BisectResult():
+            _show_bisect(result, console)
+        case MatrixResult():
+            _show_matrix(result, console)
+    console.print()
+
+
+def failure_rate(result: RepeatResult) -> str:
+    low, high = result.interval
+    trials = counted(result.trials, "trial")
+    if not result.failures:
+        return (
+            f"No failure in {trials}. The true rate may still be up to {high:.1%} (95% interval)."
+        )
+    return (
+        f"{result.failures:,} of {trials} failed: {result.rate:.1%} "
+        f"(95% interval {low:.1%} to {high:.1%})."
+    )
+
+
+def cell_result(cell: Cell) -> str:
+    """What happened in a cell, in a few words."""
+    parts = dict.fromkeys(filter(None, [cell.outcome, cell.failure]))
+    if cell.as_expected is False:
+        return f"{', '.join(parts)} (expected {cell.expected})"
+    return ", ".join(parts) + (" (as expected)" if cell.failure else "")
+
+
+def _show_repeat(result: RepeatResult, console: Console) -> None:
+    _say(console, failure_rate(result), "bold")
+    for group in result.groups:
+        console.print()
+        kind = ", ".join(filter(None, [group.outcome, group.cause]))
+        _say(console, f"{group.count:,} x {kind} (signature {group.signature})", "red")
+        _say(console, group.summary)
+        _say(console, f"One of them: {group.evidence}", "dim")
+
+
+def _show_bisect(result: BisectResult, console: Console) -> None:
+    for number, sentence in enumerate(result.explanation):
+        _say(console, sentence, "" if number else "bold")
+    if result.evidence:
+        console.print()
+        if result.summary:
+            _say(console, f"{result.cause}: {result.summary}", "red")
+        _say(console, f"{counted(result.trials, 'trial')}. The failure: {result.evidence}", "dim")
+
+
+def _show_matrix(result: MatrixResult, console: Console) -> None:
+    has_pins = any(cell.pins for cell in result.cells)
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in ("BLAS", "Python", *(["pins"] if has_pins else []), "result", "served by"):
+        grid.add_column(heading, overflow="fold")
+    for cell in result.cells:
+        colour = {True: "yellow" if cell.failure else "green", False: "bold red", None: "dim"}
+        grid.add_row(
+            Text(printable(cell.blas)),
+            Text(printable(cell.python)),
+            *([Text(printable(" ".join(cell.pins)))] if has_pins else []),
+            Text(printable(cell_result(cell)), colour[cell.as_expected]),
+            Text(printable(cell.provider or "")),
+        )
+    console.print(grid)
+    console.print()
+    for sentence in result.explanation:
+        _say(console, sentence, "bold")
+    for cell in result.cells:
+        if not cell.as_expected:
+            _say(console, f"{cell.label}: {cell.detail}")
+
+
+def _say(console: Console, words: str, style: str = "") -> None:
+    console.print(Text(printable(words), style), soft_wrap=True)
