@@ -13,4 +13,4 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def blas(request):
     """The vendor that the stress suite is meant to be running on."""
-    return request.config.getoption("--blas") or "wheel"
+    return request.config.getoption("--blas") or pytest.skip("for `tox -e VENDOR`")

@@ -14,9 +14,9 @@ from typing import NamedTuple
 # Before any run, half of all failures are taken to be certain. The rest may have any rate.
 CERTAIN_SHARE = 0.5
 
-# Trust in a predicted limit, by distance from it. A job that skips trailing rows or adds a few
-# of its own fails close to the prediction. What is left over covers the whole range evenly.
-NEAR_PREDICTION = ((0, 0.45), (1, 0.1), (32, 0.1), (1024, 0.05))
+# Trust in a predicted limit, by distance from it. A prediction is arithmetic and mostly exact,
+# but a job that skips trailing rows fails a little later. The rest covers the range evenly.
+NEAR_PREDICTION = ((0, 0.8), (1, 0.06), (32, 0.05), (1024, 0.02))
 
 # That the job fails throughout the range, though it passed at the low end. Small, but not one
 # value's worth: a search must reconsider a lucky pass there before it has tried all the others.

@@ -92,7 +92,9 @@ class Search:
         sixteenths = [span * top // 16 for top in range(1, 16, 2)]
         offsets = dict.fromkeys([*eighths, *small, *sixteenths])
         values = [self.low + offset for offset in offsets if 0 < offset < span]
-        for pair in zip_longest(values, [self.high] * RETRIES_AT_HIGH):
+        # A wrapped index fails over wide bands, so the eighths go before any second run.
+        yield from values[: len(eighths)]
+        for pair in zip_longest([self.high] * RETRIES_AT_HIGH, values[len(eighths) :]):
             yield from (value for value in pair if value is not None)
 
     def _last_good(self) -> int | None:

@@ -1,11 +1,12 @@
 """Run a function or a command under the probes, from a test."""
 
+import marshal
 import os
 import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 import cloudpickle
 import pytest
@@ -19,6 +20,14 @@ _CALL = (
     "import pickle, sys; file = open(sys.argv.pop(), 'rb'); sys.path[:] = pickle.load(file); "
     "function, arguments = pickle.load(file); file.close(); function(*arguments)"
 )
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        # cloudpickle blanks the file names in code, and a diagnosis needs them.
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 class Watched:
@@ -59,7 +68,9 @@ class Watched:
         if by_value:
             cloudpickle.register_pickle_by_value(module)
         try:
-            path.write_bytes(pickle.dumps(sys.path) + cloudpickle.dumps((function, arguments)))
+            with path.open("wb") as file:
+                pickle.dump(sys.path, file)
+                _Pickler(file).dump((function, arguments))
         finally:
             if by_value:
                 cloudpickle.unregister_pickle_by_value(module)

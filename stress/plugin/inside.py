@@ -1,17 +1,18 @@
-"""The pytest session inside a watched process: it runs one test and writes down its reports.
-
-Run by path, so that it finds modules exactly as the outer session did.
-"""
+"""The pytest session inside a watched process: it runs one test and writes down its reports."""
 
 import json
-import sys
 from collections.abc import Generator
-from pathlib import Path
 from typing import Any
 
 import pytest
 
 PLUGIN_NAME = "isolated-session"
+
+# For `python -c`. It finds modules, this one included, exactly as the outer session did.
+START = (
+    "import json, pathlib, sys; request = json.loads(pathlib.Path(sys.argv[1]).read_text()); "
+    f"sys.path[:] = request['path']; from {__name__} import main; main(request)"
+)
 
 
 class OneTest:
@@ -69,12 +70,6 @@ class OneTest:
             print(json.dumps(plain, default=repr), file=reports)
 
 
-def main() -> None:
-    request = json.loads(Path(sys.argv[1]).read_text())
-    sys.path[:] = request["path"]
+def main(request: dict[str, Any]) -> None:
     # The status is dropped: a test that merely fails says so in its reports.
     pytest.main(request["args"], plugins=[OneTest(request)])
-
-
-if __name__ == "__main__":
-    main()

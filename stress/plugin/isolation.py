@@ -20,6 +20,9 @@ from stress.plugin.settings import watch_options
 # The inner session must start and collect the test's file, which is no part of the test's time.
 START_UP_S = 5.0
 
+# Below the first few, the lines are pytest's own.
+PLACES_SHOWN = 2
+
 
 def is_inside(config: pytest.Config) -> bool:
     return config.pluginmanager.has_plugin(inside.PLUGIN_NAME)
@@ -31,9 +34,9 @@ def run(
     """`timeout` is pytest-timeout's for this test, and `path` the inner session's sys.path."""
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     try:
-        reports = _run_watched(item, _options(item, timeout), path)
+        reports, output = _run_watched(item, _options(item, timeout), path)
     except UserError as error:
-        reports = [_report(item, "setup", f"@pytest.mark.isolated: {error}")]
+        reports, output = [_report(item, "setup", f"@pytest.mark.isolated: {error}")], ""
 
     # The test before this one kept the fixtures that this one seemed to need. pytest has no
     # public way to release them but to run a test.
@@ -45,6 +48,8 @@ def run(
     if release.excinfo or reports[-1].when != "teardown":
         reports.append(pytest.TestReport.from_item_and_call(item, release))
     for report in reports:
+        if output:
+            report.sections.append(("Captured stdout and stderr", output))
         item.ihook.pytest_runtest_logreport(report=report)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
@@ -61,7 +66,8 @@ def _options(item: pytest.Item, timeout: float | None) -> WatchOptions:
 
 def _run_watched(
     item: pytest.Item, options: WatchOptions, path: list[str]
-) -> list[pytest.TestReport]:
+) -> tuple[list[pytest.TestReport], str]:
+    """The test's reports, and what it printed."""
     config = item.config
     folder: Path = config._tmp_path_factory.mktemp("isolated")  # type: ignore[attr-defined]
     written, request = folder / "reports.jsonl", folder / "request.json"
@@ -73,7 +79,7 @@ def _run_watched(
     request.write_text(
         json.dumps({"nodeid": item.nodeid, "args": arguments, "path": path, **details}, default=str)
     )
-    command = [sys.executable, "-P", inside.__file__, str(request)]
+    command = [sys.executable, "-P", "-c", inside.START, str(request)]
     diagnosis = watch(command, folder / "evidence", options, cwd=config.invocation_params.dir)
 
     reports: list[pytest.TestReport] = [
@@ -85,10 +91,7 @@ def _run_watched(
             report.longrepr = tuple(report.longrepr)
     if diagnosis.outcome != "ok" or not any(report.when == "teardown" for report in reports):
         reports = _with_failure(item, reports, diagnosis, folder / "evidence")
-    if output := diagnosis.output.strip():
-        for report in reports:
-            report.sections.append(("Captured output of the isolated process", output))
-    return reports
+    return reports, diagnosis.output.strip()
 
 
 def _with_failure(
@@ -120,7 +123,8 @@ def _report(
 def _describe(diagnosis: Report, evidence: Path) -> Iterator[str]:
     for finding in diagnosis.findings:
         yield f"{diagnosis.outcome}, {finding.cause} ({finding.confidence}): {finding.summary}"
-        for place in finding.where:
+        places = [each for each in finding.where if each.source and each.file != inside.__file__]
+        for place in places[:PLACES_SHOWN]:
             yield f"  {place.file}:{place.line} in {place.function}: {place.source}"
         yield from (f"  - {line}" for line in finding.evidence)
         yield f"  {finding.advice}"

@@ -1,0 +1,45 @@
+name: nightly
+
+on:
+  schedule:
+    - cron: "23 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  stress:
+    name: ${{ matrix.environment }}
+    # The last Ubuntu whose libatlas3-base is ATLAS itself.
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        environment: [wheel, openblas, openblas-openmp, mkl, blis, netlib, atlas, upstream]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      # Environments are built afresh each night, so that a vendor's new release is noticed.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: pip install tox
+      - run: tox run -e ${{ matrix.environment }}
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: reports-${{ matrix.environment }}
+          path: |
+            .tox/${{ matrix.environment }}/tmp/junit.xml
+            .tox/${{ matrix.environment }}/tmp/evidence/**/*.json
+            .tox/${{ matrix.environment }}/tmp/evidence/**/report.*
+            !.tox/${{ matrix.environment }}/tmp/evidence/*current/**
+          include-hidden-files: true
+          retention-days: 14

@@ -1,0 +1,82 @@
+"""Sharing memory between trials, and resuming."""
+
+from pathlib import Path
+
+import pytest
+
+from probes.errors import UserError
+from stress.running import Trial, open_runner, workers
+
+COUNT_RUNS = "open('runs', 'a').write('.')"
+
+
+def trials(command, count):
+    return [Trial(name=str(n), command=tuple(command), cwd=str(Path.cwd())) for n in range(count)]
+
+
+def runner(request=None, **options):
+    return open_runner(Path("out"), "result.json", request or {"for": "test"}, **options)
+
+
+def test_trials_really_run_side_by_side(script):
+    # Opening a FIFO waits for its other end, which only the other trial can give.
+    command = script("""
+        import os
+        try:
+            os.mkfifo("meeting")
+            mode = "r"
+        except FileExistsError:
+            mode = "w"
+        open("meeting", mode).close()
+    """)
+    with runner(jobs=2) as running:
+        assert [each.report.outcome for each in running.run(trials(command, 2))] == ["ok", "ok"]
+
+
+def test_a_trial_that_outgrows_its_share_runs_again_with_more(script, monkeypatch):
+    monkeypatch.setattr(workers, "usable_memory", lambda: 300_000_000)
+    # The sleep is the job's work: it holds the memory for long enough to be sampled.
+    command = script("import time; held = b'x' * 190_000_000; time.sleep(1)")
+    with runner(jobs=2) as running:
+        assert [each.report.outcome for each in running.run(trials(command, 2))] == ["ok", "ok"]
+        assert running.width == 1
+
+
+def test_a_trial_too_large_for_the_machine_is_ended_and_counted(script, monkeypatch):
+    monkeypatch.setattr(workers, "usable_memory", lambda: 100_000_000)
+    command = script("import time; held = b'x' * 190_000_000; time.sleep(60)")
+    with runner(jobs=2) as running:
+        (finished,) = running.run(trials(command, 1))
+    assert (finished.report.outcome, finished.finding.cause) == ("killed", "out-of-memory")
+
+
+def test_a_journal_torn_by_a_kill_resumes_from_its_whole_lines(script):
+    command = script(COUNT_RUNS)
+    with runner() as running:
+        list(running.run(trials(command, 2)))
+    journal = Path("out/journal.jsonl")
+    journal.write_bytes(journal.read_bytes()[:-5])
+    for _ in range(2):
+        with runner() as running:
+            assert len(list(running.run(trials(command, 2)))) == 2
+        assert Path("runs").read_text() == "..."
+
+
+def test_a_folder_is_never_shared_or_reused_for_something_else(script):
+    with runner() as running:
+        list(running.run(trials(script(COUNT_RUNS), 1)))
+        with pytest.raises(UserError, match="another search is running"), runner():
+            pass
+    before = Path("out/journal.jsonl").read_bytes()
+    with pytest.raises(UserError, match="a different search"), runner({"for": "another"}):
+        pass
+    Path("out/result.json").touch()
+    with pytest.raises(UserError, match="a finished search"), runner():
+        pass
+    assert Path("out/journal.jsonl").read_bytes() == before
+
+
+def test_a_command_that_cannot_start_leaves_the_folder_free(script):
+    with pytest.raises(UserError, match="no-such-program"), runner() as running:
+        list(running.run(trials(["no-such-program"], 1)))
+    assert list(Path("out").iterdir()) == []
