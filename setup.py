@@ -32,7 +32,7 @@ def kernel(build: str) -> Extension:
     flags = ["-O3", "-g1", "-fwrapv", "-ffp-contract=fast"]
     sanitizers = []
     if os.environ.get("ENGINE_SANITIZE"):
-        sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        sanitizers = ["-fsanitize=address,undefined"]
         # Last, because -fwrapv, here and in Python's own flags, hides signed overflow from UBSan.
         flags += ["-O1", "-fno-omit-frame-pointer", "-fstrict-overflow", "-fno-wrapv"]
     return Extension(

@@ -9,9 +9,7 @@ class Lexicon:
     size: int
     def count(self, text: bytes, times: int = 1) -> int: ...
     def frequent(self, min_count: int) -> tuple[list[str], NDArray[np.int64]]: ...
-    def encode(
-        self, text: bytes, lines: int
-    ) -> tuple[NDArray[np.int32], NDArray[np.int64], int]: ...
+    def encode(self, text: bytes) -> tuple[NDArray[np.int32], NDArray[np.int64], int]: ...
 
 class Trainer:
     def __init__(
@@ -24,6 +22,7 @@ class Trainer:
         simd: str,
         window: int,
         negative: int,
+        sharing: int,
         pooled: bool,
         frozen: bool,
         compute_loss: bool,

@@ -1,7 +1,8 @@
 """A text file or an iterable of documents, as a stream of small batches of packed text.
 
 Packed text is UTF-8 with WORD_END after a word and LINE_END after a document. A document longer
-than a batch continues in the next one, so none is too long and memory stays bounded.
+than a batch continues in the next one, so none is too long and memory stays bounded. It is cut
+in the middle of what has been read, so that its last piece never leaves a word without neighbours.
 """
 
 import itertools
@@ -59,24 +60,25 @@ class TextFile:
         return os.fspath(self.path)
 
     def __iter__(self) -> Iterator[Batch]:
-        line, rest, inside_line = 0, b"", False
+        line, rest = 0, b""
         with open_text(self.path) as file:
             while characters := file.read(BATCH_BYTES):
+                if len(characters) < BATCH_BYTES and not characters.endswith("\n"):
+                    characters += "\n"  # The same batches, with or without a last newline.
                 text = rest + self._pack(characters, line)
                 if cut := text.rfind(LINE_END) + 1:
                     lines = text.count(LINE_END)
                     yield Batch(text[:cut], lines, line, finished=lines)
-                    line, inside_line = line + lines, False
-                elif len(text) >= BATCH_BYTES and (cut := text.rfind(WORD_END) + 1):
+                    line += lines
+                elif cut := text.rfind(WORD_END, 0, len(text) // 2) + 1:
                     yield Batch(text[:cut] + LINE_END, 1, line, finished=0)
-                    inside_line = True
-                elif len(text) > LONGEST_WORD_BYTES:
+                elif len(text) // 2 > LONGEST_WORD_BYTES:
                     raise CorpusError(
                         f"{self}, line {line + 1:,}: over {LONGEST_WORD_BYTES:,} bytes without a "
                         "space. Split the text into words, with spaces between them."
                     )
                 rest = text[cut:]
-        if rest or inside_line:
+        if rest:
             yield Batch(rest + LINE_END, 1, line, finished=1)
 
     def _pack(self, text: str, lines_before: int) -> bytes:
@@ -164,31 +166,34 @@ def _untag(document: Any, number: int) -> tuple[Any, Sequence[Tag]]:
         raise CorpusError(
             f"Document {number:,} is a {type(document).__name__}. Pass TaggedDocument(words, tags)."
         ) from None
-    if isinstance(tags, str | bytes) or not isinstance(tags, Iterable):
+    if isinstance(tags, str | bytes) or not hasattr(tags, "__iter__"):
         raise CorpusError(f"Document {number:,}: tags must be a list, such as [{tags!r}].")
     return words, tuple(tags)
 
 
 def _pack_words(words: Any, number: int) -> Iterator[bytes]:
-    """One document, in pieces of at most PIECE_WORDS words. An empty one is one empty piece."""
-    if isinstance(words, str | bytes) or not isinstance(words, Iterable):
+    """One document, in pieces of about PIECE_WORDS words. An empty one is one empty piece."""
+    if isinstance(words, str | bytes) or not hasattr(words, "__iter__"):
         raise CorpusError(
             f"Document {number:,} is a {type(words).__name__}, not a list of words. "
             "Split it first, for example with text.split()."
         )
     stream = iter(words)
-    while True:
-        piece = list(itertools.islice(stream, PIECE_WORDS))
-        try:
-            text = WORD_END.join(map(str.encode, piece))
-        except TypeError:
-            wrong = next(word for word in piece if not isinstance(word, str))
-            raise CorpusError(f"Document {number:,}: the word {wrong!r} must be a str.") from None
-        except UnicodeEncodeError as error:
-            raise CorpusError(
-                f"Document {number:,}: the word {error.object!r} holds a lone surrogate. "
-                "It was probably decoded with the wrong encoding."
-            ) from None
-        yield text
-        if len(piece) < PIECE_WORDS:
-            return
+    ahead = list(itertools.islice(stream, 2 * PIECE_WORDS))
+    while len(ahead) == 2 * PIECE_WORDS:
+        yield _join(ahead[:PIECE_WORDS], number)
+        ahead = [*ahead[PIECE_WORDS:], *itertools.islice(stream, PIECE_WORDS)]
+    yield _join(ahead, number)
+
+
+def _join(words: list[Any], number: int) -> bytes:
+    try:
+        return WORD_END.join(map(str.encode, words))
+    except TypeError:
+        wrong = next(word for word in words if not isinstance(word, str))
+        raise CorpusError(f"Document {number:,}: the word {wrong!r} must be a str.") from None
+    except UnicodeEncodeError as error:
+        raise CorpusError(
+            f"Document {number:,}: the word {error.object!r} holds a lone surrogate. "
+            "It was probably decoded with the wrong encoding."
+        ) from None

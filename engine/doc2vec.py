@@ -48,7 +48,7 @@ class Doc2Vec(Model):
         sample: float = 1e-3,
         ns_exponent: float = 0.75,
         min_count: int = 5,
-        alpha: float = 0.025,
+        alpha: float = 0.05,
         min_alpha: float = 0.0001,
         epochs: int = 10,
         workers: int = 3,
@@ -97,7 +97,7 @@ class Doc2Vec(Model):
 
         pieces, crc = [], 0
         for batch in Documents([doc_words], tagged=False):
-            pieces.append(self._sampling().lexicon.encode(batch.text, batch.lines)[:2])
+            pieces.append(self._sampling().lexicon.encode(batch.text)[:2])
             crc = zlib.crc32(batch.text, crc)
         vector, seed = tables.dense(1, self.vector_size), derive_seed(self.seed, crc)
         trainer = self._new_trainer(

@@ -220,7 +220,7 @@ class Model:
             return None, integer("total_examples", documents, 1, _INT64)
         require_repeatable(corpus, "without total_words or total_examples it must first be counted")
         lexicon = self._sampling().lexicon
-        if not (counted := sum(lexicon.encode(batch.text, batch.lines)[2] for batch in corpus)):
+        if not (counted := sum(lexicon.encode(batch.text)[2] for batch in corpus)):
             raise CorpusError(f"Nothing to train on: {corpus} is empty, or holds only blank lines.")
         return counted, None
 
@@ -282,6 +282,7 @@ class Model:
             simd=self._build.simd,
             window=window,
             negative=self.negative,
+            sharing=sampler.sharing,
             pooled=pooled,
             frozen=frozen,
             compute_loss=compute_loss,

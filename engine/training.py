@@ -76,7 +76,7 @@ class Run:
     def train_batch(self, job: tuple[int, Batch]) -> None:
         number, batch = job
         model, progress, epoch = self.model, self.progress, self.progress.epoch
-        numbers, ends, words = model._sampling().lexicon.encode(batch.text, batch.lines)
+        numbers, ends, words = model._sampling().lexicon.encode(batch.text)
         trainer = model._trainer(batch, progress.compute_loss)
         seed = derive_seed(model.seed, progress.serial, epoch.number, number)
         # The tables and the record of what they hold change together, as a save sees them.

@@ -14,6 +14,11 @@ from engine.progress import Ticker
 
 logger = logging.getLogger(__name__)
 
+# A noise word takes the gradients of all the inputs that share it in one step, which overshoots
+# and diverges if they are many. So they are at most a default window's worth, and fewer where
+# one word is so likely that a step often draws it twice.
+MOST_SHARING = 10
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -51,7 +56,11 @@ def survey(corpus: Corpus, min_count: int, build: Build) -> Survey:
         "%d words in %d documents; %d of %d distinct words reach min_count",
         *(total, documents, len(words), lexicon.size),
     )
-    return Survey(words, counts, KeyIndex(range(documents)) if numbered else tags, documents, total)
+    if numbered:
+        tags = KeyIndex(range(documents))
+    elif all(row in tags for row in range(len(tags))):
+        tags = KeyIndex(range(len(tags)))  # Shuffled numbers: callers expect tag i in row i.
+    return Survey(words, counts, tags, documents, total)
 
 
 class Sampler:
@@ -64,7 +73,9 @@ class Sampler:
         self.lexicon = build.kernel.Lexicon()
         self.lexicon.count(WORD_END.join(map(str.encode, words)) + WORD_END)
         self.keep = (keep_probabilities(counts, sample) * 0xFFFFFFFF).astype(np.uint32)
-        self.noise = build.kernel.alias_table(counts.astype(np.float64) ** power)
+        weights = counts.astype(np.float64) ** power
+        self.noise = build.kernel.alias_table(weights)
+        self.sharing = int(np.clip(weights.sum() / weights.max() / 2, 1, MOST_SHARING))
 
 
 def keep_probabilities(counts: NDArray[np.int64], sample: float) -> NDArray[np.float64]:

@@ -33,7 +33,7 @@ class Word2Vec(Model):
         sample: float = 1e-3,
         ns_exponent: float = 0.75,
         min_count: int = 5,
-        alpha: float = 0.025,
+        alpha: float = 0.05,
         min_alpha: float = 0.0001,
         epochs: int = 5,
         workers: int = 3,

@@ -14,25 +14,28 @@ cdef extern from "<endian.h>" nogil:
 
 cdef extern from * nogil:
     int trailing_zeros "__builtin_ctzll"(uint64_t)
+    void prefetch "__builtin_prefetch"(const void*)
 
 cdef enum:
     LINE_END = 0xFE
+    GROUP = 32  # Words read ahead of their look-up, so that their cache misses overlap.
 
 cdef struct Word:
     const uint8_t* start
     int64_t length
-    uint64_t head  # The first eight bytes, which for most words is all of them.
+    uint64_t head  # Its first eight bytes, and the next three with its length. For most words
+    uint32_t tail  # these are all there is to compare.
     uint64_t hash
 
 cdef struct Slot:
     uint64_t head
-    uint32_t length  # Zero in a free slot.
+    uint32_t tail  # Zero in a free slot.
     int32_t number
 
 
 cdef inline Word read_word(const uint8_t* start, const uint8_t* end) noexcept nogil:
     """The word at `start`, perhaps empty. Eight bytes a step, so its length costs no branch."""
-    cdef Word word = Word(start, 0, 0, 0)
+    cdef Word word = Word(start, 0, 0, 0, 0)
     cdef uint64_t ones = 0x0101010101010101ULL
     cdef uint64_t chunk, ends
     cdef int64_t size
@@ -52,9 +55,12 @@ cdef inline Word read_word(const uint8_t* start, const uint8_t* end) noexcept no
             chunk &= (1ULL << (8 * size)) - 1
         if word.length == 0:
             word.head = chunk
+        elif word.length == 8:
+            word.tail = <uint32_t>chunk << 8
         word.length += size
         word.hash = scramble(word.hash ^ chunk)
         if ends:
+            word.tail |= <uint32_t>min(word.length, 255)
             return word
         start += 8
 
@@ -90,22 +96,21 @@ cdef class Lexicon:
         self.counts = np.zeros(256, np.int64)
         self.rehash(512)
 
-    def count(self, bytes text, int64_t times=1):
+    def count(self, bytes text not None, int64_t times=1):
         """Count each word of packed text `times` times. Returns how many words it holds."""
         cdef const uint8_t* cursor = text
         cdef const uint8_t* end = cursor + len(text)
-        cdef int64_t words = 0
-        cdef Word word
+        cdef int64_t i, words = 0
+        cdef Word group[GROUP]
         cdef Slot* slot
         cdef int32_t number
         while cursor < end:
-            word = read_word(cursor, end)
-            cursor += word.length + 1
-            if word.length:
-                slot = self.find(&word)
-                number = slot.number if slot.length else self.add(&word)
-                self.counts[number] += times
-                words += 1
+            for i in range(self.read_group(&cursor, end, group)):
+                if group[i].length:
+                    slot = self.find(&group[i])
+                    number = slot.number if slot.tail else self.add(&group[i])
+                    self.counts[number] += times
+                    words += 1
         return words
 
     def frequent(self, int64_t min_count):
@@ -117,32 +122,42 @@ cdef class Lexicon:
         cdef int64_t i
         return [letters[self.starts[i]:self.starts[i + 1]].decode() for i in kept], counts[kept]
 
-    def encode(self, bytes text, int64_t lines):
+    def encode(self, bytes text not None):
         """Packed text as (numbers of its known words, where each line ends in them, all words)."""
         numbers_array = np.empty(len(text) // 2 + 1, np.int32)
-        ends_array = np.empty(lines, np.int64)
+        ends_array = np.empty(len(text), np.int64)
         cdef int32_t[::1] numbers = numbers_array
         cdef int64_t[::1] ends = ends_array
         cdef const uint8_t* cursor = text
         cdef const uint8_t* end = cursor + len(text)
-        cdef int64_t words = 0, known = 0, line = 0
-        cdef Word word
+        cdef int64_t i, words = 0, known = 0, line = 0
+        cdef Word group[GROUP]
         cdef Slot* slot
         with nogil:
-            while cursor < end and line < lines:
-                word = read_word(cursor, end)
-                cursor += word.length + 1
-                if word.length:
-                    slot = self.find(&word)
-                    numbers[known] = slot.number
-                    known += slot.length != 0
-                    words += 1
-                if cursor <= end and word.start[word.length] == LINE_END:
-                    ends[line] = known
-                    line += 1
-        if cursor != end or line != lines:
-            raise ValueError(f"the text is not {lines} packed lines")
-        return numbers_array[:known], ends_array, words
+            while cursor < end:
+                for i in range(self.read_group(&cursor, end, group)):
+                    if group[i].length:
+                        slot = self.find(&group[i])
+                        numbers[known] = slot.number
+                        known += slot.tail != 0
+                        words += 1
+                    if group[i].start[group[i].length] == LINE_END:
+                        ends[line] = known
+                        line += 1
+        return numbers_array[:known], ends_array[:line], words
+
+    cdef inline int64_t read_group(
+        self, const uint8_t** cursor, const uint8_t* end, Word* group
+    ) noexcept nogil:
+        cdef const uint8_t* start = cursor[0]
+        cdef int64_t size = 0
+        while size < GROUP and start < end:
+            group[size] = read_word(start, end)
+            prefetch(&self.slots[group[size].hash & self.mask])
+            start += group[size].length + 1
+            size += 1
+        cursor[0] = start
+        return size
 
     cdef inline Slot* find(self, const Word* word) except NULL nogil:
         """The word's slot, or the free one where it belongs."""
@@ -150,20 +165,24 @@ cdef class Lexicon:
         cdef Slot* slot
         while True:
             slot = &self.slots[place & self.mask]
-            if slot.head == word.head and slot.length == word.length:
-                if word.length <= 8 or memcmp(
-                    &self.spellings[self.starts[slot.number]], word.start, word.length
-                ) == 0:
+            if slot.head == word.head and slot.tail == word.tail:
+                if word.length <= 11 or self.spelled(slot.number, word):
                     return slot
-            elif slot.length == 0:
+            elif slot.tail == 0:
                 return slot
             place += 1
+
+    cdef int spelled(self, int32_t number, const Word* word) except -1 nogil:
+        cdef int64_t start = self.starts[number]
+        if self.starts[number + 1] - start != word.length:
+            return False
+        return memcmp(&self.spellings[start], word.start, word.length) == 0
 
     cdef int32_t add(self, const Word* word) except -1:
         cdef int64_t number = self.size
         cdef int64_t start = self.starts[number]
-        if number == INT32_MAX or word.length > INT32_MAX:
-            raise OverflowError("a corpus holds under 2^31 distinct words, each under 2^31 bytes")
+        if number == INT32_MAX:
+            raise OverflowError("A corpus must have fewer than 2^31 distinct words.")
         if start + word.length > self.spellings.shape[0]:
             self.spellings = grown(self.spellings, start + word.length)
         if number + 2 > self.starts.shape[0]:
@@ -173,7 +192,7 @@ cdef class Lexicon:
             self.rehash(2 * (self.mask + 1))
         memcpy(&self.spellings[start], word.start, word.length)
         self.starts[number + 1] = start + word.length
-        self.find(word)[0] = Slot(word.head, <uint32_t>word.length, <int32_t>number)
+        self.find(word)[0] = Slot(word.head, word.tail, <int32_t>number)
         self.size += 1
         return <int32_t>number
 
@@ -186,5 +205,5 @@ cdef class Lexicon:
         self.mask = capacity - 1
         for i in range(self.size):
             word = read_word(letters + self.starts[i], letters + self.starts[i + 1])
-            self.find(&word)[0] = Slot(word.head, <uint32_t>word.length, i)
+            self.find(&word)[0] = Slot(word.head, word.tail, i)
         return 0

@@ -21,8 +21,7 @@ typedef struct {
     /* scores[i][k] = inputs[i] . outputs[k] */
     void (*score)(float *const *inputs, int64_t count, float *const *outputs, int64_t width,
                   float *scores);
-    /* scores[i][k] = (labels[k] - sigmoid(scores[i][k])) * rates[k]. Works on an even count of
-     * rows, rounding up; labels and rates hold their SLOTS values twice. */
+    /* scores[i][k] = (labels[k] - sigmoid(scores[i][k])) * rates[k]. */
     void (*gradient)(float *scores, int64_t count, const float *labels, const float *rates);
     /* inputs += gradients . outputs and, unless frozen, outputs += gradients' . inputs */
     void (*update)(float *const *inputs, int64_t count, float *const *outputs, int64_t width,
@@ -37,13 +36,23 @@ typedef struct {
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define EACH_OUTPUT(k) _Pragma("GCC unroll 6") for (int k = 0; k < TILE; k++)
 
+/* With intent to write, which takes the line from another worker's cache in one exchange. */
+static inline void prefetch_line(const float *address)
+{
+#ifdef __x86_64__
+    /* The builtin gives this instruction only under a -m flag. Older processors ignore it. */
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 static inline void prefetch_row(const float *row, int64_t width)
 {
     /* The hardware follows a longer row by itself. */
     const int64_t floats = width < 128 ? width : 128;
-    for (int64_t column = 0; column < floats; column += 16)
-        __builtin_prefetch(row + column);
-    __builtin_prefetch(row + floats - 1);
+    for (int64_t column = 0; column < floats; column += 16) prefetch_line(row + column);
+    prefetch_line(row + floats - 1);
 }
 
 /* Portable: 128-bit vectors, which the compiler maps to SSE2, NEON or scalars. */
@@ -112,30 +121,6 @@ INLINE void totals_avx2(const __m256 *sums, float *to)
                              _mm256_blend_ps(low, high, 0xF0));
 }
 #include "simd_step.h"
-
-#define NAMED(name) name##_avx512
-#define LABEL "avx512"
-#define TARGET __attribute__((target("avx512f,avx512dq,avx2,fma")))
-#define LANES 16
-typedef __m512 vec_avx512;
-
-INLINE __m512 load_part_avx512(const float *from, int lanes)
-{
-    return _mm512_maskz_loadu_ps((__mmask16)((1u << lanes) - 1), from);
-}
-
-INLINE void store_part_avx512(float *to, __m512 v, int lanes)
-{
-    _mm512_mask_storeu_ps(to, (__mmask16)((1u << lanes) - 1), v);
-}
-
-INLINE void totals_avx512(const __m512 *sums, float *to)
-{
-    __m256 halves[TILE];
-    EACH_OUTPUT(k) halves[k] = _mm512_castps512_ps256(sums[k]) + _mm512_extractf32x8_ps(sums[k], 1);
-    totals_avx2(halves, to);
-}
-#include "simd_step.h"
 #endif
 
 #undef INLINE
@@ -146,10 +131,8 @@ static const Simd *simd_path(int index)
 {
     if (index == 0) return &simd_portable;
 #ifdef __x86_64__
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return NULL;
-    if (index == 1) return &simd_avx2;
-    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq")) return NULL;
-    if (index == 2) return &simd_avx512;
+    if (index == 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return &simd_avx2;
 #endif
     return NULL;
 }

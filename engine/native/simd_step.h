@@ -86,7 +86,7 @@ static TARGET void NAMED(gradient)(float *scores, int64_t count, const float *la
                                    const float *rates)
 {
     for (int64_t at = 0; at < count * SLOTS; at += LANES) {
-        const int slot = at & (SLOTS - 1);
+        const int slot = at % SLOTS;
         const vec error = load(labels + slot, LANES) - NAMED(sigmoid)(load(scores + at, LANES));
         store(scores + at, error * load(rates + slot, LANES), LANES);
     }

@@ -26,6 +26,12 @@ cdef extern from "simd.h" nogil:
     const Simd* simd_path(int index)
     void prefetch_row(const float* row, int64_t width)
 
+# A step takes about as long as a fetch from memory, so rows are asked for a few steps early.
+cdef enum:
+    STEPS_AHEAD = 2
+    NOISE_AHEAD = 10
+    DRAWN = 256
+
 
 def simd_paths():
     """The names of the vector paths that this processor can run, slowest first."""
@@ -43,7 +49,7 @@ cdef class Trainer:
     cdef Table words, outputs, documents
     cdef const uint32_t[::1] keep
     cdef const uint32_t[:, ::1] noise
-    cdef int64_t width, window, negative
+    cdef int64_t width, window, negative, sharing
     cdef bint pooled, frozen, compute_loss
     cdef uint64_t random
     cdef float alpha
@@ -55,26 +61,31 @@ cdef class Trainer:
     cdef uint64_t document_seed
 
     cdef uintptr_t[::1] inputs  # Row addresses: a line's tags, then the context of a position.
-    cdef uintptr_t[::1] drawn  # Row addresses of the next step's noise words.
+    cdef int32_t[::1] drawn  # Noise words for the coming steps, from `next_drawn` on.
+    cdef int64_t next_drawn
     cdef float[::1] scores
     cdef float[:, ::1] scratch
 
     def __init__(
         self, words, outputs, keep, noise, *, str simd, int64_t window, int64_t negative,
-        bint pooled, bint frozen, bint compute_loss,
+        int64_t sharing, bint pooled, bint frozen, bint compute_loss,
     ):
-        """A `window` of 0 leaves word vectors out. If `frozen`, only documents learn."""
+        """A `window` of 0 leaves word vectors out. If `frozen`, only documents learn.
+
+        At most `sharing` inputs share their noise words.
+        """
         self.words = Table("wv.vectors", words, not frozen)
         self.outputs = Table("syn1neg", outputs, not frozen)
         if words.shape != outputs.shape or not len(words) == len(keep) == len(noise):
             raise ValueError("wv.vectors and syn1neg must both have one row for each known word")
-        if window < 0 or negative < 1 or (frozen and window and not pooled):
+        if window < 0 or negative < 1 or sharing < 1 or (frozen and window and not pooled):
             raise ValueError("no such training step")
         self.simd = simd_path(simd_paths().index(simd))
-        self.keep, self.noise = keep, noise
+        self.keep, self.noise, self.sharing = keep, noise, sharing
         self.width, self.window, self.negative = self.words.width, window, negative
         self.pooled, self.frozen, self.compute_loss = pooled, frozen, compute_loss
-        self.drawn = np.zeros(negative, np.uintp)
+        self.drawn = np.zeros(DRAWN, np.int32)
+        self.scores = np.zeros(sharing * SLOTS, np.float32)
         self.scratch = np.zeros((3, self.width), np.float32)
 
     def set_documents(self, vectors, started, uint64_t seed, tags, tag_starts):
@@ -93,7 +104,6 @@ cdef class Trainer:
                 raise ValueError("each line needs its tags")
             most_inputs += np.diff(self.tag_starts).max(initial=0)
         self.inputs = np.zeros(most_inputs, np.uintp)
-        self.scores = np.zeros((most_inputs + 1) * SLOTS, np.float32)
         self.alpha, self.random, self.loss = alpha, seed, 0
 
         cdef int32_t[::1] kept = np.empty(numbers.shape[0] + 1, np.int32)
@@ -107,7 +117,7 @@ cdef class Trainer:
                     total += <uint32_t>next_random(&self.random) <= self.keep[numbers[at]]
                     at += 1
                 kept_ends[line] = total
-            self.draw_noise()
+            self.draw_noise(0)
             for line in range(ends.shape[0]):
                 if kept_ends[line] > start:
                     self.train_line(kept, start, kept_ends[line], total, self.gather_tags(line))
@@ -136,14 +146,15 @@ cdef class Trainer:
         cdef float** inputs = <float**>&self.inputs[0]
         cdef float* mean = &self.scratch[0, 0]
         cdef float* before = &self.scratch[1, 0]
-        cdef int64_t position, other, reach, count
+        cdef int64_t position, other, reach, count, done
         for position in range(start, end):
-            if position + 1 < total:
-                prefetch_row(self.outputs.row(text[position + 1]), self.width)
+            if position + STEPS_AHEAD < total:
+                prefetch_row(self.outputs.row(text[position + STEPS_AHEAD]), self.width)
             count = tags
             if self.window:
-                if position + self.window + 1 < total:
-                    prefetch_row(self.words.row(text[position + self.window + 1]), self.width)
+                other = position + self.window + STEPS_AHEAD
+                if other < total:
+                    prefetch_row(self.words.row(text[other]), self.width)
                 # A random reach weights near words above far ones.
                 reach = 1 + below(next_random(&self.random), self.window)
                 for other in range(max(start, position - reach), min(end, position + reach + 1)):
@@ -156,7 +167,10 @@ cdef class Trainer:
                 self.predict(&mean, 1, text[position])
                 self.simd.spread(inputs, tags if self.frozen else count, self.width, mean, before)
             else:
-                self.predict(inputs, count, text[position])
+                done = 0
+                while done < count:
+                    self.predict(inputs + done, min(count - done, self.sharing), text[position])
+                    done += self.sharing
         return 0
 
     cdef int predict(self, float** inputs, int64_t count, int32_t word) except -1 nogil:
@@ -164,49 +178,55 @@ cdef class Trainer:
         cdef float* target = self.outputs.row(word)
         cdef float* scores = &self.scores[0]
         cdef float* tile[TILE]
-        cdef float labels[2 * SLOTS]
-        cdef float rates[2 * SLOTS]
+        cdef float labels[SLOTS]
+        cdef float rates[SLOTS]
         cdef int64_t k, taken = 0, used = 1
-        for k in range(2 * SLOTS):
+        for k in range(SLOTS):
             labels[k] = rates[k] = 0
         tile[0] = target
-        labels[0] = labels[SLOTS] = 1
-        rates[0] = rates[SLOTS] = self.alpha
+        labels[0] = 1
+        rates[0] = self.alpha
 
         while taken < self.negative:
             while used < TILE and taken < self.negative:
-                tile[used] = <float*>self.drawn[taken]
-                rates[used] = rates[SLOTS + used] = self.alpha
+                tile[used] = self.next_noise_row()
+                rates[used] = self.alpha
                 used += tile[used] != target
                 taken += 1
             for k in range(used, TILE):
                 tile[k] = &self.scratch[2, 0]  # A row of zeros, which a rate of 0 keeps so.
-                rates[k] = rates[SLOTS + k] = 0
-            if taken == self.negative:
-                self.draw_noise()
+                rates[k] = 0
 
             self.simd.score(inputs, count, tile, self.width, scores)
             if self.compute_loss:
                 self.add_loss(count, used, labels)
             self.simd.gradient(scores, count, labels, rates)
             self.simd.update(inputs, count, tile, self.width, scores, self.frozen)
-            labels[0] = labels[SLOTS] = used = 0
+            labels[0] = used = 0
         return 0
 
-    cdef inline int draw_noise(self) except -1 nogil:
-        """Draw a step ahead, so that the rows reach the cache while this step computes."""
-        cdef uint64_t bits
+    cdef inline float* next_noise_row(self) except NULL nogil:
+        cdef int64_t i
+        if self.next_drawn == DRAWN - NOISE_AHEAD:
+            for i in range(NOISE_AHEAD):
+                self.drawn[i] = self.drawn[self.next_drawn + i]
+            self.draw_noise(NOISE_AHEAD)
+        prefetch_row(self.outputs.row(self.drawn[self.next_drawn + NOISE_AHEAD]), self.width)
+        self.next_drawn += 1
+        return self.outputs.row(self.drawn[self.next_drawn - 1])
+
+    cdef int draw_noise(self, int64_t first) except -1 nogil:
+        """In bulk, so that the alias table's cache misses overlap."""
+        cdef uint64_t bits, state = self.random
         cdef int64_t i, word, alias
-        cdef float* row
-        for i in range(self.negative):
-            bits = next_random(&self.random)
+        for i in range(first, DRAWN):
+            bits = next_random(&state)
             word = below(bits, self.outputs.rows)
             alias = self.noise[word, 1]
             # Arithmetic, because a branch on a coin toss is mispredicted half the time.
             word += (alias - word) * (<uint32_t>bits >= self.noise[word, 0])
-            row = self.outputs.row(word)
-            prefetch_row(row, self.width)
-            self.drawn[i] = <uintptr_t>row
+            self.drawn[i] = <int32_t>word
+        self.random, self.next_drawn = state, 0
         return 0
 
     cdef int add_loss(self, int64_t count, int64_t used, const float* labels) except -1 nogil:
