@@ -11,7 +11,7 @@ permissions:
 jobs:
   stress:
     name: ${{ matrix.environment }}
-    # The last Ubuntu whose libatlas3-base is ATLAS itself.
+    # Pinned, since the atlas environment needs a release that still packages ATLAS.
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     strategy:

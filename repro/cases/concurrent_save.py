@@ -9,9 +9,12 @@ from repro.cases.releases import GENSIM_3_8
 arm = partial(Arm, stall=2, timeout=120, max_memory="1GB")
 
 
-def names_the_exception(run: Run) -> bool:
-    finding = run.report.findings[0]
-    return any("AttributeError" in text for text in (finding.summary, *finding.evidence))
+def hangs(*exceptions: str) -> Fails:
+    def names_one(run: Run) -> bool:
+        return any(name in run.report.findings[0].summary for name in exceptions)
+
+    claim = f"a worker died of {' or '.join(exceptions)}"
+    return Fails("hang", "dead-worker", Check(claim, names_one))
 
 
 def saves(least: int) -> Works:
@@ -26,16 +29,19 @@ def saves(least: int) -> Works:
     )
 
 
-hangs = Fails("hang", "dead-worker", Check("a worker died of AttributeError", names_the_exception))
 ours, theirs = "jobs/checkpoint_engine.py", "jobs/checkpoint_gensim.py"
+defect = {"ENGINE_DEFECT": "unsafe-save"}
+
+# In gensim a save can also find the model's dictionary changing while it is being pickled.
+races = hangs("AttributeError", "RuntimeError")
 
 CASE = Case(
     "concurrent-save",
     "Word2Vec hangs for ever after save() from a batch callback",
     [
-        arm("faulty", ours, hangs, engine=True, env={"ENGINE_DEFECT": "unsafe-save"}),
+        arm("faulty", ours, hangs("AttributeError"), engine=True, env=defect),
         arm("fixed", ours, saves(20), engine=True),
-        arm("upstream", theirs, hangs, args=["--every", "batch"], **GENSIM_3_8),
+        arm("upstream", theirs, races, args=["--every", "batch"], **GENSIM_3_8),
         arm("upstream-fixed", theirs, saves(5), args=["--every", "epoch"], **GENSIM_3_8),
     ],
 )

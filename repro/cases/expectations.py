@@ -71,19 +71,21 @@ class Expectation:
         """The outcome, and if that is right, each check."""
         cause = report.findings[0].cause if report.findings else None
         claim = f"the outcome is {_describe(self.outcome, self.cause)}"
-        if (report.outcome, cause) != (self.outcome, self.cause):
+        if report.outcome != self.outcome or self.cause not in (None, cause):
             return [Checked(claim, False, f"it was {_describe(report.outcome, cause)}")]
         run = Run(report)
         return [Checked(claim, True), *(check.apply(run) for check in self.checks)]
 
 
 class Fails(Expectation):
-    """The run has this outcome, and its first finding this cause."""
+    """The run has this outcome, and its first finding this cause, if one is given."""
 
-    def __init__(self, outcome: Outcome, cause: str, *checks: Check) -> None:
+    def __init__(self, outcome: Outcome, cause: str | None = None, *checks: Check) -> None:
         failures = [name for name in get_args(Outcome) if name != "ok"]
         if outcome not in failures:
             raise UserError(f"{outcome!r} is no outcome: give Fails one of {', '.join(failures)}")
+        if not isinstance(cause, str | None):
+            raise UserError("give Fails a cause, or None, before its checks")
         super().__init__(_describe(outcome, cause), outcome, cause, checks)
 
 

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from probes.errors import CannotRunHere
 from repro.cases import Arm, Case, Check, Fails, Option, Settings, Works
-from repro.cases.releases import gensim_3_6
+from repro.cases.releases import GENSIM_4_4, Release, gensim_3_6
 from stress.environments import WHEEL
 
 COLUMNS = 300
@@ -56,11 +56,14 @@ def arms(settings: Settings) -> list[Arm]:
             **more,
         )
 
+    # A fork can also strand the pool just as a call returns, and then no matrix is in play.
     hangs = Fails(
         "hang",
         "blas-stall",
         Check("OpenBLAS serves the call", lambda run: run.facts["vendor"] == "openblas"),
-        Check(
+        Check("it names the fork", lambda run: "fork" in run.report.findings[0].summary)
+        if trigger == "fork"
+        else Check(
             f"the matrix is {rows:,} x {COLUMNS}", lambda run: run.facts["shape"] == [rows, COLUMNS]
         ),
     )
@@ -70,11 +73,14 @@ def arms(settings: Settings) -> list[Arm]:
         Check("Q is orthonormal", lambda run: run.measured["orthogonality"] < TOLERANCE),
     )
     expected = tomllib.loads(VENDOR_TABLE.read_text())[trigger][settings.blas or WHEEL]
-    known: dict[str, Fails | Works] = {"ok": works, "hang, blas-stall": hangs}
-    provoked = known.get(expected) or Fails(*expected.split(", "))
+    provoked = works if expected == "ok" else hangs if expected == "hang" else Fails(expected)
 
     ours = partial(arm, pins=_pins(trigger, settings.blas))
-    theirs = partial(arm, **gensim_3_6(numpy="1.16.1", scipy="1.1.0"))
+    # The reporter's scipy hangs at a fork, but segfaults where memory is short.
+    release = gensim_3_6(numpy="1.16.1", scipy="1.1.0")
+    if trigger == "memory":
+        release = Release(python=GENSIM_4_4["python"], pins=[*GENSIM_4_4["pins"], AFFECTED_PIN])
+    theirs = partial(arm, **release)
     return [
         ours("faulty", "engine", provoked, cured=False),
         ours("fixed", "engine", works, cured=True),

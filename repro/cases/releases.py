@@ -4,7 +4,7 @@ import sys
 from typing import TypedDict
 
 
-class Release(TypedDict, total=False):
+class Release(TypedDict):
     python: str
     pins: list[str]
 
@@ -18,5 +18,6 @@ SPACY_2_2 = Release(python="3.8", pins=["spacy==2.2.4", "thinc==7.4.0", "numpy==
 
 
 def gensim_3_6(numpy: str, scipy: str) -> Release:
-    pins = ["gensim==3.6.0", "smart-open==1.9.0", "Pyro4==4.75"]
-    return Release(python="3.7", pins=[*pins, f"numpy=={numpy}", f"scipy=={scipy}"])
+    companions = ["smart-open==1.9.0", "Pyro4==4.75"]
+    pins = ["gensim==3.6.0", f"numpy=={numpy}", f"scipy=={scipy}", *companions]
+    return Release(python="3.7", pins=pins)

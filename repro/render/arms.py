@@ -14,6 +14,9 @@ from repro.render.plain import printable
 # Enough of a surprising arm's output to hold a short traceback.
 _LINES_SHOWN = 8
 
+# The releases that matter come first, and their companions would only wrap the line.
+_PINS_SHOWN = 3
+
 
 def show(case: Case, results: Sequence[ArmResult], console: Console) -> None:
     console.print()
@@ -39,7 +42,7 @@ def _show_arm(result: ArmResult, width: int, console: Console) -> None:
 
     report = result.report
     cost = f"status {report.status}, {duration(report.seconds)}, {size(report.peak_memory)}"
-    releases = ", ".join(result.arm.pins[:3])
+    releases = ", ".join(result.arm.pins[:_PINS_SHOWN])
     line((printable(f"{cost}; {releases}" if releases else cost), "dim"), lead=result.arm.name)
     for check in result.checks:
         line(("yes  ", "green") if check.holds else ("NO   ", "bold red"), printable(str(check)))

@@ -13,7 +13,7 @@ LIBRARIES = ("libblas.so.3", "libcblas.so.3", "liblapack.so.3", "libatlas.so.3")
 def check_available() -> None:
     if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
         raise CannotRunHere(
-            f"ATLAS comes from Debian's {PACKAGE}: run on Debian 12 or Ubuntu 22.04 to 24.04"
+            f"ATLAS comes from Debian's {PACKAGE}: run on Debian 12, or leave it out"
         )
 
 

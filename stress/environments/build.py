@@ -59,7 +59,8 @@ def provision(spec: Spec, cancel: Event | None = None) -> Environment:
     if spec.borrow:
         return _with_harness_packages(spec, cancel)
     local = [text for text in spec.requirements if is_local(text)]
-    with _entry(f"{spec.blas}-py{spec.python}", spec, cancel) as (environment, tools):
+    key = (spec.python, spec.blas, sorted(spec.requirements))
+    with _entry(f"{spec.blas}-py{spec.python}", key, cancel) as (environment, tools):
         if not _is_ready(environment):
             log.info("Building an environment, once: %s", spec)
             started = time.monotonic()

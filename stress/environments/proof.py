@@ -41,7 +41,9 @@ def prove(vendor: str, python: Path, variables: Mapping[str, str]) -> str:
             "pin versions of numpy and scipy that work together"
         )
     confirm(vendor, served)
-    return ", ".join(dict.fromkeys(map(_name, served)))
+    # One library stands for each release: that of scipy's LAPACK, where there is a choice.
+    by_release = {(entry["vendor"], entry["version"]): entry for entry in served}
+    return ", ".join(map(_name, by_release.values()))
 
 
 def confirm(vendor: str, served: Served) -> None:

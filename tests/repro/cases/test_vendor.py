@@ -35,5 +35,5 @@ def test_the_vendor_does_what_the_table_says(blas, trigger, tmp_path):
     command = [sys.executable, "-m", "repro", "matrix", "--blas", blas, "--out", tmp_path]
     status = subprocess.call([*command, "qr-hang", "--trigger", trigger])
     (cell,) = json.loads((tmp_path / "matrix.json").read_text())["cells"]
-    assert ", ".join(filter(None, [cell["outcome"], cell["cause"]])) == TABLE[trigger][blas]
+    assert cell["outcome"] == TABLE[trigger][blas]
     assert status == 0
