@@ -8,7 +8,7 @@ import struct
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,24 @@ def _is_library_folder(entry: str) -> bool:
     return os.path.abspath(entry) != os.getcwd() or entry.startswith(sys.base_prefix + os.sep)
 
 
-def stages(function: str, *arguments: object, seconds: float) -> Iterator[Any]:
-    """Yield what the generator "module:function" yields when a helper process calls it."""
+def stages(
+    function: str, *arguments: object, seconds: float, traces: Sequence[int] = ()
+) -> Iterator[Any]:
+    """Yield what the generator "module:function" yields when a helper process calls it.
+
+    `traces` names the processes that it may stop. If it fails, they are set going again.
+    """
+    from probes.collect import tracing
+
+    running = [pid for pid in traces if not tracing.is_stopping(pid)]
+    try:
+        yield from _replies(function, arguments, seconds)
+    except HelperFailed:
+        tracing.resume(running)
+        raise
+
+
+def _replies(function: str, arguments: tuple[object, ...], seconds: float) -> Iterator[Any]:
     deadline = time.monotonic() + seconds
     # In a session of its own, so that Ctrl-C and Ctrl-Z never catch it while it holds the job.
     with subprocess.Popen(

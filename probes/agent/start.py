@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import atexit
 import faulthandler
 import os
 import sys
 import time
-
-import _signal  # type: ignore[import-not-found]
 
 from . import channel, frames, uncaught
 

@@ -48,11 +48,18 @@ class ArrayFinder:
             array.in_call = address in in_use or array.data in in_use
         return list(self._found.values())
 
+    def held_by(self, scopes: Sequence[Scope]) -> list[Array]:
+        """Only the arrays that are the frames' own locals."""
+        for scope in scopes:
+            for name, address in scope.variables.items():
+                self._take(address, name, None)
+        return list(self._found.values())
+
     def _roots(self, scopes: Sequence[Scope]) -> Iterator[tuple[str, int, Frame]]:
         """The job's own names come first: a person knows `table`, and not a library's `a`."""
         ordered = sorted(scopes, key=lambda scope: "-packages/" in scope.frame.file)
         files = set()
-        for frame, variables, _ in ordered:
+        for frame, variables, *_ in ordered:
             for name, address in variables.items():
                 yield name, address, frame
             if frame.file not in files and not re.search(r"/lib/python3[\d.]*/", frame.file):

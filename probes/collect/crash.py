@@ -42,7 +42,7 @@ def examine(crash: Crash, parent: int | None) -> Iterator[Crash | Software | Una
         except PystackError:
             return
     interpreter = seen.interpreter(pid)
-    stacks.name_threads(seen.threads, pid, interpreter)
+    stacks.name_threads(seen.threads, interpreter)
     crash.threads = seen.threads or crash.threads
     yield crash
 

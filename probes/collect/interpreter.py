@@ -7,10 +7,12 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from probes.collect import procfs
+from probes.collect import procfs, source
 from probes.collect.memory import Memory, Unreadable
 from probes.collect.objects import Objects
-from probes.evidence.process import Frame
+from probes.evidence.process import Frame, Thread
+
+_ORIGIN_FRAMES = 12
 
 
 class Scope(NamedTuple):
@@ -21,6 +23,7 @@ class Scope(NamedTuple):
     """By name, or by a path such as `locks[0]` for what a local list or dict holds."""
     constants: dict[str, str]
     """The other locals, as pystack prints them."""
+    column: int = 0
 
 
 class Interpreter:
@@ -105,13 +108,27 @@ class Interpreter:
             return self.objects.items(container, key + 1)[key]
         raise LookupError
 
-    def thread_names(self) -> dict[int, str]:
-        """The `threading` name of each thread, by the kernel's id (known from Python 3.8 on)."""
-        names = {}
+    def python_threads(self) -> tuple[list[Thread], list[Thread]]:
+        """The `threading` threads that run, and those that have ended and are still referred to.
+        The kernel's id for them is known from Python 3.8 on."""
+        live, ended = [], []
         with suppress(Unreadable, KeyError):
-            for _, thread in self.objects.entries(
-                self.attributes(self.modules["threading"])["_active"]
-            ):
-                fields = self.attributes(thread)
-                names[self.integer(fields.get("_native_id")) or 0] = self.text(fields.get("_name"))
-        return names
+            threading = self.attributes(self.modules["threading"])
+            active = {thread for _, thread in self.objects.entries(threading["_active"])}
+            live = [self._thread(address) for address in active]
+            for reference in self.objects.members(self.attributes(threading["_dangling"])["data"]):
+                address = self.objects.memory.word(reference + 16)
+                if address not in active and self.integer(self.attributes(address).get("_ident")):
+                    ended.append(self._thread(address))
+        return live, ended
+
+    def _thread(self, address: int) -> Thread:
+        fields = self.attributes(address)
+        thread = Thread(self.integer(fields.get("_native_id")) or 0, self.text(fields.get("_name")))
+        if origin := self.attributes(fields.get("_started", 0)).get("repro_origin"):
+            directory = procfs.link(f"{self.pid}/cwd")
+            for entry in map(self.objects.names, self.objects.items(origin, _ORIGIN_FRAMES)):
+                file, function = self.text(entry["file"]), self.text(entry["function"])
+                line = self.integer(entry["line"]) or 0
+                thread.origin.append(source.frame_at(file, line, function, directory))
+        return thread

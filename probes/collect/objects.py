@@ -143,6 +143,16 @@ class Objects:
             return self.memory.words(address + (32 if self.version >= (3, 14) else 24), count)
         raise Unreadable
 
+    def members(self, address: int) -> list[int]:
+        """The items of a set."""
+        if not self.is_a(address, "set"):
+            raise Unreadable
+        mask, table = self.memory.words(address + 32, 2)
+        words = self.memory.words(table, 2 * min(max(mask, 0) + 1, _MOST_ENTRIES))
+        return [
+            key for key, digest in zip(words[::2], words[1::2], strict=True) if key and digest != -1
+        ]
+
     def attributes(self, address: int) -> dict[str, int]:
         """What an instance or a module holds in its dictionary and its slots."""
         kind = self.type_of(address)

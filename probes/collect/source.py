@@ -3,6 +3,7 @@
 import ast
 import linecache
 import os
+import re
 import warnings
 from functools import lru_cache
 
@@ -22,6 +23,14 @@ def _lines(file: str) -> list[str]:
         )
     except (OSError, ValueError):
         return []
+
+
+def is_standard(file: str) -> bool:
+    """Whether a file belongs to the standard library."""
+    is_installed = "-packages/" in file
+    return file.startswith("<frozen") or (
+        not is_installed and bool(re.search(r"/lib(64)?/python3", file))
+    )
 
 
 def line_of(file: str, line: int) -> str:

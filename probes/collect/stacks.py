@@ -11,12 +11,13 @@ from pystack.engine import NativeReportingMode, get_process_threads
 from probes.collect import procfs, source
 from probes.collect.folding import fold
 from probes.collect.interpreter import Interpreter, Scope
+from probes.collect.tracing import never_left_stopped
 from probes.evidence.process import Frame, NativeFrame, Thread
+from probes.libraries import is_ours
 
 # Arrays and locks that matter are held by the last few frames, or else by the first few.
 _INNER_SCOPES, _OUTER_SCOPES = 24, 8
 
-_OUR_LIBRARY = re.compile(r"/_(preload|guard)\.[^/]*so$")
 _OBJECT = re.compile(r"<[^<>]+ at 0x([0-9a-f]+)>")
 
 
@@ -36,7 +37,8 @@ class Snapshot(NamedTuple):
 def snapshot(pid: int, *, native: bool, variables: bool = False) -> Snapshot:
     """Native stacks need ptrace, and stop the process for a moment. Python stacks alone don't."""
     mode = NativeReportingMode.ALL if native else NativeReportingMode.OFF
-    found = get_process_threads(pid, stop_process=native, native_mode=mode, locals=variables)
+    with never_left_stopped([pid] if native else []):
+        found = get_process_threads(pid, stop_process=native, native_mode=mode, locals=variables)
     directory = procfs.link(f"{pid}/cwd")
     threads, scopes = [], {}
     for thread in sorted(found, key=lambda thread: (thread.tid != pid, thread.tid)):
@@ -52,10 +54,19 @@ def snapshot(pid: int, *, native: bool, variables: bool = False) -> Snapshot:
     return Snapshot(threads, scopes, version)
 
 
-def name_threads(threads: list[Thread], pid: int, interpreter: Interpreter | None) -> None:
-    names = interpreter.thread_names() if interpreter else {}
+def name_threads(threads: list[Thread], interpreter: Interpreter | None) -> None:
+    known = {each.tid: each for each in interpreter.python_threads()[0]} if interpreter else {}
     for thread in threads:
-        thread.name = "MainThread" if thread.tid == pid else names.get(thread.tid, "")
+        if thread.tid in known:
+            thread.name, thread.origin = known[thread.tid].name, known[thread.tid].origin
+
+
+def positions(pid: int) -> dict[int, object]:
+    """For each Python thread, a value that changes when it moves on. This stops nothing."""
+    return {
+        thread.tid: [(frame.code.filename, frame.code.location) for frame in thread.frames]
+        for thread in get_process_threads(pid, stop_process=False)
+    }
 
 
 def _is_agent(frame: types.PyFrame) -> bool:
@@ -76,7 +87,7 @@ def _scope(frame: types.PyFrame, directory: str) -> Scope:
     printed = frame.arguments | frame.locals
     objects = dict(part for name, text in printed.items() for part in _parts(name, text))
     constants = {name: text for name, text in printed.items() if name not in objects}
-    return Scope(_located(_bare(frame), directory), objects, constants)
+    return Scope(_located(_bare(frame), directory), objects, constants, frame.code.location.column)
 
 
 def _parts(name: str, text: str) -> Iterator[tuple[str, int]]:
@@ -107,7 +118,7 @@ def _native_frames(outermost_first: list[types.NativeFrame]) -> list[NativeFrame
     return [
         NativeFrame(_tidy(frame.symbol), frame.library if frame.library.startswith("/") else "")
         for frame in reversed(outermost_first)
-        if not _OUR_LIBRARY.search(frame.library)
+        if not is_ours(frame.library)
     ]
 
 

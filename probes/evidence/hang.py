@@ -8,33 +8,36 @@ from probes.evidence.crash import Array
 from probes.evidence.process import Blas, MemoryState, Process, Thread
 from probes.report import Place
 
+# A thread that wants a core for less of the time than this is waiting, and only wakes to check.
+BUSY = 0.25
+
 
 class Channel(Struct, omit_defaults=True):
-    """An open pipe, socket, terminal or the like."""
+    """An open pipe or socket, or a descriptor of any kind on which a thread waits."""
 
     fd: int
     target: str
     """As /proc shows it, such as "pipe:[1234]". Both ends of a pipe share it."""
     readable: bool
     writable: bool
-    queued: int = 0
-    capacity: int = 0
     peer: str = ""
-    """The target of a socket's other end, if that is on this machine."""
-    outside: bool = False
-    """The job was handed it, or a process that is not of the job holds it too."""
+    """The target of a connected socket's other end, if that is on this machine."""
+    connected: bool = False
 
 
 class Call(Struct, omit_defaults=True):
     """The system call in which a thread sleeps."""
 
-    kind: Literal["futex", "read", "write", "poll", "sleep", "child", "accept", "signal", "other"]
+    kind: Literal["futex", "read", "write", "poll", "sleep", "child", "other"]
     name: str
     timed: bool = False
     fds: list[int] = []
     child: int = 0
+    address: int = 0
     shared: str = ""
-    """Names the futex word alike in every process, if it lies in shared memory."""
+    """For a futex in shared memory, a name that is the same in every process."""
+    outside: bool = False
+    """A process that is not of the job maps that memory too."""
 
 
 class Lock(Struct):
@@ -43,7 +46,22 @@ class Lock(Struct):
     identity: str
     name: str
     place: Place
-    reentrant: bool
+    scoped: bool
+    """It was taken by a `with` block, so no other thread is meant to release it."""
+
+
+class Registers(Struct):
+    """What samples of a running thread's registers showed."""
+
+    samples: int
+    values: int
+    """The most different values that any one general register took."""
+    vector_states: int
+    """How many different states the vector registers took together."""
+    interpreted: int
+    """How many of the samples were in the interpreter's own code."""
+    calls: list[str]
+    """The system calls that it was caught in."""
 
 
 class Activity(Struct, omit_defaults=True):
@@ -51,33 +69,29 @@ class Activity(Struct, omit_defaults=True):
 
     stack: Thread
     state: str
-    cpu: float = 0.0
-    """Its share of one core."""
+    busy: float = 0.0
+    """The share of the time for which it ran, or was ready to."""
     wakeups: int = 0
     call: Call | None = None
-    samples: int = 0
-    states: int = 0
-    """How many different sets of register values the samples of a running thread showed."""
+    registers: Registers | None = None
     moved: bool = False
-    """Its Python stack was another at the end of the look."""
+    """Its Python stack was not the same all along."""
+    polls: bool = False
+    """It stands in a `while` loop that does nothing but wait for another thread or process."""
     wants: Lock | None = None
     holds: list[Lock] = []
-    awaits: int = 0
-    """The thread or process that it joins."""
-    polls: bool = False
-    """It stands in a `while` loop that does nothing but wait."""
-    arrays: list[Array] = []
-    callers: list[str] = []
-    """Functions with a return address on the stack, innermost first."""
+    joins: int = 0
+    """The thread whose end it waits for."""
+    matrix: Array | None = None
+    """The largest two-dimensional array of its innermost frames."""
 
 
 class MemoryChange(Struct):
-    """Whether a busy process altered its memory."""
+    """Whether a busy process altered its memory. Sizes are in bytes."""
 
     compared: int
-    resident: int
+    whole: bool
     changed: int
-    """Bytes of the compared blocks that differed at the end."""
     most_values: int
     """The most different values that any one changing word took."""
 
@@ -88,12 +102,12 @@ class ProcessLook(Struct, omit_defaults=True):
     """It came from fork, and has not called exec since."""
     threads: list[Activity]
     channels: list[Channel] = []
-    transferred: int = 0
-    """Bytes read and written during the look."""
+    ended_threads: list[Thread] = []
     memory: MemoryState | None = None
     change: MemoryChange | None = None
     alarm: bool = False
-    """It has a handler for SIGALRM or a POSIX timer, which may end any wait."""
+    """It has a handler for SIGALRM, which may end any wait."""
+    rank: int | None = None
     blas: list[Blas] = []
 
 
@@ -101,9 +115,11 @@ class Look(Struct, omit_defaults=True):
     time: float
     seconds: float
     quiet: float
-    """For how long before the look the job had shown no progress."""
+    """For how long before the look the job had printed nothing, or had been idle."""
     processes: list[ProcessLook]
     talking: bool = False
     """The job was idle, but still printed."""
+    detailed: bool = False
+    """It went on to native stacks and locks, which stops each process for a moment."""
     resumed: float | None = None
     """When progress was seen again."""

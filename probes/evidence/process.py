@@ -41,6 +41,8 @@ class Thread(Struct, omit_defaults=True):
     python: list[Frame] = []
     native: list[NativeFrame] = []
     holds_gil: bool = False
+    origin: list[Frame] = []
+    """Where it was started, if by `threading` and under the agent."""
 
 
 class Fork(Struct):

@@ -6,7 +6,7 @@ import msgspec
 
 from probes.evidence import Evidence
 from probes.report import Finding, Outcome, Report
-from probes.rules import crash, errors, kills
+from probes.rules import crash, errors, hang, kills
 from probes.rules.claims import distinct
 from probes.rules.notes import losses, remarks
 from probes.rules.places import Places
@@ -35,10 +35,16 @@ def diagnose(evidence: Evidence) -> Report:
 def _verdict(evidence: Evidence, places: Places) -> tuple[Outcome, list[Finding]]:
     """The first outcome that holds, with its findings, root cause first."""
     finish = evidence.finish
-    if crashed := crash.crash_findings(evidence, places):
+    crashed = crash.crash_findings(evidence, places)
+    if hung := hang.hang_findings(evidence, places):
+        known = {finding.signature for finding in hung}
+        return "hang", hung + [each for each in crashed if each.signature not in known]
+    if crashed:
         return "crash", crashed
     if killed := kills.kill_findings(evidence, places):
         return "killed", killed
+    if finish and finish.reason == "timeout":
+        return "timeout", [hang.timeout_finding(evidence, places)]
     if finish and finish.reason == "exited" and finish.status:
         return "error", errors.error_findings(evidence, places)
     return "ok", []

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from probes.evidence import Evidence
 from probes.evidence.crash import Crash
 from probes.evidence.process import Ending, Frame, Thread
+from probes.libraries import library_name
 from probes.remedies import PRELOAD_REMEDY
 from probes.report import Finding
 from probes.rules import bounds, overflow, pointers, runtime, scene
 from probes.rules.claims import Claim, capital, distinct, located, process_name, signal_name
-from probes.rules.places import Places, library_name, native_name
+from probes.rules.places import Places, native_name
 
 FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 _UNCAUGHT_FATAL = (*FATAL_SIGNALS, signal.SIGTRAP, signal.SIGSYS)
@@ -80,7 +81,13 @@ def stacks_of(crash: Crash) -> list[list[Frame]]:
     others = sorted(crash.threads, key=lambda each: not _is_in_same_library(each, crash))
     parents = [each.python for each in crash.parent_threads]
     fork = [crash.process.fork.frames] if crash.process.fork else []
-    return [own.python, *(each.python for each in others if each is not own), *parents, *fork]
+    return [
+        own.python,
+        own.origin,
+        *(each.python for each in others if each is not own),
+        *parents,
+        *fork,
+    ]
 
 
 def _is_in_same_library(thread: Thread, crash: Crash) -> bool:

@@ -6,12 +6,10 @@ from collections.abc import Iterable
 
 from probes.evidence import Run
 from probes.evidence.process import Frame, NativeFrame
+from probes.libraries import library_name
 from probes.report import Place
 
 _INSTALLED = re.compile(r"-packages/|/lib(64)?/python\d[\d.]*t?/|^<(?!string>|stdin>)|^[^/<]")
-_BLAS = re.compile(r"blas|lapack|libmkl|libblis|atlas|libgfortran")
-_SYSTEM = re.compile(r"/(libc|libm|libpthread|libgcc_s|libstdc\+\+|libffi|ld-linux)[-.][^/]*$")
-_INTERPRETER = re.compile(r"/(lib)?python[\d.]*[mt]?(\.so[\d.]*)?$|/lib-dynload/")
 
 OWN, NEARBY, LIBRARY = range(3)
 
@@ -50,34 +48,6 @@ class Places:
 
 def short(place: Place | Frame) -> str:
     return f"{os.path.basename(place.file)}:{place.line}"
-
-
-def is_blas(library: str) -> bool:
-    return bool(_BLAS.search(os.path.basename(library)))
-
-
-def is_system(library: str) -> bool:
-    return bool(_SYSTEM.search(library))
-
-
-def is_interpreter(library: str) -> bool:
-    return bool(_INTERPRETER.search(library))
-
-
-def library_name(path: str) -> str:
-    """An extension module's dotted name, or a library's name without its version and hash."""
-    if not path.startswith("/"):
-        return "code that was compiled at run time"
-    folder, name = os.path.split(path.removesuffix(" (deleted)"))
-    stem = re.split(r"\.(?:cpython|abi3|so)\b|-r?[0-9a-f.]{5,}|-r0", name)[0]
-    if not re.search(r"\.(cpython|abi3)", name) or folder.endswith("lib-dynload"):
-        return stem
-    package = (
-        (folder + "/").rpartition("-packages/")[2]
-        if "-packages" in folder
-        else os.path.basename(folder)
-    )
-    return ".".join(filter(None, [*package.split("/"), stem]))
 
 
 def native_name(frame: NativeFrame) -> str:

@@ -5,9 +5,9 @@ import signal
 
 from probes.evidence.crash import Crash
 from probes.evidence.process import AnyFrame
+from probes.libraries import is_system, library_name
 from probes.rules import scene
 from probes.rules.claims import Claim, signal_name
-from probes.rules.places import is_system, library_name
 from probes.units import size
 
 # A push or a probe lands just under the stack pointer; a new frame's first store, a little above.
@@ -130,7 +130,12 @@ def cxx_terminate(crash: Crash) -> Claim | None:
         )
     else:
         summary = f"{library} called std::terminate"
-        advice = "Look for a C++ thread that was destroyed while it ran: close its owner first."
+        advice = (
+            "Look in its last messages for an error that it could not pass on. If there is none, "
+            "suspect a C++ thread that was destroyed while it ran, and close its owner first."
+        )
+        before = crash.last_words.partition("terminate called")[0].strip().rpartition("\n")[2]
+        evidence += [f'Just before, the process printed "{before[:120]}".'] if before else []
     if "bad_alloc" in kind:
         advice = "An allocation failed: use less memory, or raise the limit."
     facts = {"exception": kind, "message": what}

@@ -5,8 +5,8 @@ import signal
 from typing import Any
 
 from probes.evidence.crash import Array, Crash, Operand
+from probes.libraries import is_blas, is_interpreter, is_ours, is_system, library_name
 from probes.report import Place
-from probes.rules.places import is_blas, is_interpreter, is_system, library_name
 
 _VERBS = {"read": "read", "write": "write", "execute": "jump", "unknown": "access"}
 
@@ -51,7 +51,7 @@ def culprit(crash: Crash) -> str:
         return library_name("")
     unwound = [frame.library for frame in crash.thread.native]
     for path in (running_library(crash), *unwound, *crash.callers):
-        if path.startswith("/") and not (is_blas(path) or is_system(path) or "/_preload." in path):
+        if path.startswith("/") and not (is_blas(path) or is_system(path) or is_ours(path)):
             if "_ctypes" in path:
                 return "a call through ctypes"
             return "the interpreter" if is_interpreter(path) else library_name(path)

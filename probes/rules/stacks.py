@@ -12,7 +12,9 @@ from probes.rules.places import native_name
 from probes.units import counted
 
 _MOST_STACKS = 40
-_MACHINERY = re.compile(r"(?i)vectorcall|_call$|TpCall|call_core|call_function|clone3?$|start_thread")
+_MACHINERY = re.compile(
+    r"(?i)vectorcall|_call$|TpCall|call_core|call_function|clone3?$|start_thread"
+)
 
 
 def folded_stacks(evidence: Evidence, with_look: bool) -> list[Stack]:

@@ -105,7 +105,11 @@ class Messages:
         parent = crash.process.parent if self._roster.member(crash.process.parent).modules else None
         try:
             for record in helper.stages(
-                "probes.collect.crash:examine", crash, parent, seconds=_EXAMINATION_S
+                "probes.collect.crash:examine",
+                crash,
+                parent,
+                seconds=_EXAMINATION_S,
+                traces=[crash.process.pid],
             ):
                 if isinstance(record, Crash):
                     stored = self._recorder.add(record, replacing=stored)

@@ -19,6 +19,7 @@ from probes.redact import scrub
 from probes.report import Report, Unavailable
 
 Record = Crash | Uncaught | Ending | Look | GrowthProbe | Software | Unavailable
+R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
 # For each kind: where it goes, and how many of the first and of the latest are kept. The first
@@ -53,7 +54,7 @@ class Recorder:
     def clean(self, record: T) -> T:
         return scrub(record, self._secrets)
 
-    def add(self, record: Record, replacing: Record | None = None) -> Record:
+    def add(self, record: R, replacing: Record | None = None) -> R:
         """Returns the stored copy, which a fuller record can later replace."""
         name, first, latest = _KEPT[type(record)]
         record = self.clean(record)

@@ -28,6 +28,7 @@ from probes.watch.monitor import Monitor
 from probes.watch.recorder import Recorder
 from probes.watch.relay import RELAYED, Relay
 from probes.watch.roster import Roster
+from probes.watch.stalls import StallWatch
 
 Announce = Callable[[Report | str], None]
 """Tells the user something while the job runs: a diagnosis, or one line."""
@@ -82,6 +83,10 @@ class _Supervisor:
         self._roster = Roster(self._recorder)
         self._messages = Messages(self._recorder, self._roster)
         self._monitor = Monitor(self._job, self._board, self._recorder, self._roster, self._end)
+        self._stalls = StallWatch(
+            self._recorder, self._roster, self._board.output_length, announce, self._end
+        )
+        self._monitor.observers.append(self._stalls.observe)
         self._reason: Reason = "exited"
         self._stop = threading.Event()
 
@@ -90,6 +95,7 @@ class _Supervisor:
         self._monitor.note_limits()
         monitor = threading.Thread(target=self._monitor.run, args=[self._stop], daemon=True)
         monitor.start()
+        threading.Thread(target=self._stalls.run, args=[self._stop], daemon=True).start()
         if lifeline is not None:
             threading.Thread(target=self._hold, args=[lifeline], daemon=True).start()
 

@@ -1,10 +1,11 @@
 /* Keep a copy of the end of the job's output, without standing between the job and its files.
  *
- * Python writes through write(), and the C++ runtime's last words go through fputs() and
- * fwrite(). What C code prints with printf() is not seen.
+ * Python writes through write(). The C library does not, so its common ways to print on stderr
+ * are wrapped too. What C code prints on stdout is not seen.
  */
 #include "preload.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -12,6 +13,8 @@
 WRAPS(write)
 WRAPS(fputs)
 WRAPS(fwrite)
+
+int __vfprintf_chk(FILE *stream, int flag, const char *format, va_list arguments);
 
 char last_words[LAST_WORDS_KEPT];
 atomic_size_t last_words_length;
@@ -41,4 +44,37 @@ EXPORT size_t fwrite(const void *items, size_t size, size_t count, FILE *stream)
     size_t written = NEXT(fwrite)(items, size, count, stream);
     if (stream == stderr) copy_output(STDERR_FILENO, items, written * size);
     return written;
+}
+
+/* A negative `flag` stands for plain fprintf; otherwise the caller was built with fortification. */
+static int print(FILE *stream, int flag, const char *format, va_list arguments) {
+    if (stream == stderr) {
+        char line[512];
+        int error_number = errno;
+        va_list again;
+        va_copy(again, arguments);
+        int length = vsnprintf(line, sizeof line, format, again);
+        va_end(again);
+        if (length >= (int)sizeof line) line[(length = sizeof line) - 1] = '\n';
+        if (length > 0) copy_output(STDERR_FILENO, line, (size_t)length);
+        errno = error_number;
+    }
+    return flag < 0 ? vfprintf(stream, format, arguments)
+                    : __vfprintf_chk(stream, flag, format, arguments);
+}
+
+EXPORT int fprintf(FILE *stream, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int result = print(stream, -1, format, arguments);
+    va_end(arguments);
+    return result;
+}
+
+EXPORT int __fprintf_chk(FILE *stream, int flag, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int result = print(stream, flag, format, arguments);
+    va_end(arguments);
+    return result;
 }

@@ -1,0 +1,137 @@
+"""Decide when to look closely at a job, and act on what the look shows."""
+
+import threading
+from collections.abc import Callable
+
+from probes import helper
+from probes.evidence import Reason
+from probes.evidence.hang import Look
+from probes.report import Report, Unavailable
+from probes.watch.recorder import Recorder
+from probes.watch.roster import Roster
+from probes.watch.sampler import Tick
+
+# Thirty samples of each busy thread, and time for any that is merely slow to stir.
+LOOK_S = 1.5
+# A job that uses less of a core than this is idle, whatever it prints.
+_IDLE_CORES = 0.15
+# Output that comes as a job is interrupted is no sign of life. This much more running is.
+_SURVIVAL_S = 1.0
+
+
+def look_at(
+    pids: list[int], recorder: Recorder, roster: Roster, look: Look, in_full: bool
+) -> Look | None:
+    """Fill in `look`, and add to the evidence any probe that was lost on the way."""
+    processes = [roster.process(pid) for pid in pids]
+    arguments = (look, processes, in_full, recorder.evidence.run.attached)
+    result = None
+    try:
+        for record in helper.stages(
+            "probes.watch.looking:take_look", *arguments, seconds=20 + 2 * len(pids), traces=pids
+        ):
+            if isinstance(record, Look):
+                result = record
+            else:
+                recorder.add(record)
+    except helper.HelperFailed as failure:
+        reason = f"a close look stopped early: {failure}"
+        recorder.add(Unavailable("hang details", reason, "Try `repro attach` on the job."))
+    return result
+
+
+class StallWatch:
+    """`observe` takes the monitor's ticks; `run` does the looking, in a thread of its own."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        roster: Roster,
+        output_length: Callable[[], int],
+        announce: Callable[[Report | str], None],
+        end: Callable[[Reason], None],
+    ) -> None:
+        self._recorder, self._roster, self._output_length = recorder, roster, output_length
+        self._announce, self._end = announce, end
+        self._options = recorder.evidence.run.options
+        self._tick = Tick(0.0, {}, 0, 0.0)
+        self._printed = 0
+        self._last_output = self._last_work = self._last_look = 0.0
+        self._reported: Look | None = None
+        self._interval = self._options.stall
+
+    def observe(self, tick: Tick) -> None:
+        if (printed := self._output_length()) != self._printed:
+            self._printed, self._last_output = printed, tick.time
+        if tick.cpu > _IDLE_CORES or tick.readings.keys() != self._tick.readings.keys():
+            self._last_work = tick.time
+        self._tick = tick
+
+    def run(self, stop: threading.Event) -> None:
+        timeout = self._options.timeout or float("inf")
+        # The last look is timed to end about when the time is up.
+        last_look = max(timeout - LOOK_S - 0.5, timeout / 2)
+        while True:
+            now = self._recorder.now()
+            due = min(self._next_look(), last_look)
+            if stop.wait(min(max(due - now, 0), 0.25 if self._reported else 60)):
+                return
+            with self._recorder.probe("hang detection"):
+                if self._recorder.now() >= last_look:
+                    break
+                self._step(stop)
+        with self._recorder.probe("hang detection"):
+            self._look(stop, is_last=True)
+        if not stop.wait(max(timeout - self._recorder.now(), 0)):
+            self._end("timeout")
+
+    def _next_look(self) -> float:
+        still_since = min(self._last_output, self._last_work)
+        return max(still_since + self._options.stall, self._last_look + self._interval)
+
+    def _step(self, stop: threading.Event) -> None:
+        reported = self._reported
+        if (
+            reported
+            and not reported.talking
+            and self._last_output > reported.time + reported.seconds
+        ):
+            if not stop.wait(_SURVIVAL_S):
+                self._withdraw()
+        elif self._recorder.now() >= self._next_look():
+            self._look(stop, is_last=False)
+
+    def _look(self, stop: threading.Event, is_last: bool) -> None:
+        from probes.rules.hang import explain_look
+        from probes.rules.places import Places
+
+        recorder, printed = self._recorder, self._output_length()
+        self._last_look = now = recorder.now()
+        is_silent = now - self._last_output >= min(self._options.stall, LOOK_S) - 0.01
+        quiet = now - (self._last_output if is_silent else self._last_work)
+        plan = Look(now, LOOK_S, round(quiet, 1), [], talking=not is_silent)
+        look = look_at(list(self._tick.readings), recorder, self._roster, plan, is_last)
+        if look is None or stop.is_set():
+            return
+        look.talking |= self._output_length() != printed
+        with recorder.lock:
+            is_hung = bool(explain_look(look, recorder.evidence, Places(recorder.evidence.run)))
+        if self._reported and not is_hung:
+            self._withdraw()
+        if is_hung or is_last:
+            look = recorder.add(look, replacing=self._reported)
+        if is_hung and self._options.on_hang == "kill":
+            self._end("hang")
+        elif is_hung:
+            if not self._reported and not is_last:
+                self._announce(recorder.publish())
+                self._announce(f"the job seems hung, and is left running; see {recorder.out}")
+            self._reported = look
+            self._interval = min(2 * self._interval, 16 * self._options.stall)
+
+    def _withdraw(self) -> None:
+        assert self._reported
+        self._reported.resumed, self._reported = self._recorder.now(), None
+        self._interval = self._options.stall
+        self._recorder.publish()
+        self._announce("the job has made progress again, so the report of a hang is withdrawn")
