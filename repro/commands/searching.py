@@ -70,6 +70,8 @@ def working_in(out: Path | None) -> Iterator[Path]:
             again = f"--out {shlex.quote(str(folder))}"
             telling.say(f"Interrupted. To resume, run the same command with {again}")
         raise
+    except OSError as error:
+        raise UserError(f"{error}: check the free space and permissions of {folder}") from None
     finally:
         for logger in loggers:
             logger.removeHandler(handler)

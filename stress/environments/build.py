@@ -203,4 +203,4 @@ def _entry(label: str, key: object, cancel: Event) -> Iterator[tuple[Environment
                     announced = True
                 if cancel.wait(POLL_S):
                     raise Cancelled from None
-        yield Environment(folder / name), Tools(folder / f"{name}.log", cancel)
+        yield Environment(folder / name), Tools(folder / f"{name}.log", cancel, lock.fileno())

@@ -17,8 +17,8 @@ Served = Sequence[Mapping[str, str]]
 """Entries as `probes.agent.blas.serving` gives them."""
 
 
-def prove(vendor: str, python: Path, variables: Mapping[str, str]) -> str:
-    """Name the libraries that serve `python`, having checked that they are the vendor's."""
+def prove(vendor: str, python: Path, variables: Mapping[str, str]) -> Served:
+    """The libraries that serve `python`, having checked that they are the vendor's."""
     try:
         answer = subprocess.run(
             [python, blas.__file__],
@@ -41,7 +41,11 @@ def prove(vendor: str, python: Path, variables: Mapping[str, str]) -> str:
             "pin versions of numpy and scipy that work together"
         )
     confirm(vendor, served)
-    # One library stands for each release: that of scipy's LAPACK, where there is a choice.
+    return served
+
+
+def provider(served: Served) -> str:
+    """One library stands for each release: that of scipy's LAPACK, where there is a choice."""
     by_release = {(entry["vendor"], entry["version"]): entry for entry in served}
     return ", ".join(map(_name, by_release.values()))
 
@@ -59,7 +63,18 @@ def confirm(vendor: str, served: Served) -> None:
         ):
             raise CannotRunHere(
                 f"{entry['user']}'s {entry['symbol']} is served by {_name(entry)}, not by "
-                f"{vendor}: check LD_PRELOAD, PYTHONPATH and the Python that the job starts"
+                f"{vendor}: check LD_PRELOAD and PYTHONPATH"
+            )
+
+
+def check_unchanged(proved: Served, during_job: Served) -> None:
+    """Refuse a cell whose job changed its own path, or started some other Python."""
+    libraries = {entry["path"] for entry in proved}
+    for entry in during_job:
+        if entry["path"] not in libraries:
+            raise CannotRunHere(
+                f"The job used a {entry['user']} from outside its cell, with {entry['path']}: "
+                "start it with plain `python`, and add the programs that it needs with --with"
             )
 
 

@@ -32,6 +32,8 @@ class Tools:
 
     log: Path
     cancel: Event
+    lock: int
+    """Each program inherits this, so one that outlives us still keeps other builders out."""
 
     def run(
         self,
@@ -53,6 +55,7 @@ class Tools:
                     # Not the user's folder, whose uv.toml or .python-version would have a say.
                     cwd=cwd or self.log.parent,
                     start_new_session=True,
+                    pass_fds=[self.lock],
                 )
             except OSError as error:
                 raise CannotRunHere(f"Could not {purpose}: {error}") from None

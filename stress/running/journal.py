@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from probes.errors import UserError
-from probes.folder import claim
+from probes.folder import REPORT_FILE, claim
 
 JOURNAL_FILE = "journal.jsonl"
 TRIALS_FOLDER = "trials"
@@ -96,4 +96,8 @@ class Journal:
                 f"{self.out / JOURNAL_FILE} is damaged: start again with a new --out"
             ) from None
         self._file.truncate(len(content) - len(torn))
-        return {entry.trial: entry.provider for entry in entries}
+        return {
+            entry.trial: entry.provider
+            for entry in entries
+            if (self.out / self.evidence(entry.trial) / REPORT_FILE).exists()
+        }

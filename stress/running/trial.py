@@ -15,7 +15,7 @@ from probes.folder import read_report
 from probes.launch import watch
 from probes.options import WatchOptions
 from stress.environments import Spec, provision
-from stress.environments.proof import confirm, prove
+from stress.environments.proof import Served, check_unchanged, prove, provider
 
 # Nobody sits in front of a trial, so each must end by itself. A stall only starts a close look
 # and proves nothing, which makes a short one safe; half an hour is more than a search can afford.
@@ -44,21 +44,22 @@ class Trial(Struct, frozen=True, kw_only=True):
 
 def perform(trial: Trial, out: Path, cancel: Event | None = None) -> str | None:
     """Leave the trial's evidence in `out`. Returns the BLAS library that was proved, if any."""
-    command, variables, provider = list(trial.command), dict(os.environ), None
+    command, variables = list(trial.command), dict(os.environ)
+    proved: Served = []
     if trial.needs:
         environment = provision(trial.needs, cancel)
         variables = environment.activated(variables)
-        if _PYTHON.fullmatch(command[0]):
+        if _PYTHON.fullmatch(os.path.basename(command[0])):
             command[0] = str(environment.python)
     variables.update(trial.variables)
     if trial.needs and trial.prove_blas:
-        provider = prove(trial.needs.blas, environment.python, variables)
+        proved = prove(trial.needs.blas, environment.python, variables)
 
     with ExitStack() as stack:
         cwd = trial.cwd or stack.enter_context(tempfile.TemporaryDirectory(prefix="repro-"))
         watch(command, out, trial.options, cwd=Path(cwd), env=variables, cancel=cancel)
 
-    if trial.needs and trial.prove_blas:
-        # The job may have changed its own path, or started some other Python.
-        confirm(trial.needs.blas, read_report(out).environment.get("blas", []))
-    return provider
+    if not proved:
+        return None
+    check_unchanged(proved, read_report(out).environment.get("blas", []))
+    return provider(proved)

@@ -125,7 +125,7 @@ def test_exactly_one_vendor_fits_what_serves_this_interpreter():
             confirm(vendor, served)
             fitting.append(vendor)
     (vendor,) = fitting
-    assert Path(served[0]["path"]).name in prove(vendor, Path(sys.executable), os.environ)
+    assert prove(vendor, Path(sys.executable), os.environ) == served
 
 
 def test_a_wheel_that_replaced_condas_numpy_does_not_pass_for_openblas():

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,15 @@ def test_each_cell_has_its_own_version_and_proves_its_blas(script):
     assert [each.outcome for each in result.cells] == ["error", "ok", "unavailable"]
     assert "openblas" in result.cells[1].provider
     assert result.explanation == ["Fails (exception) with six==1.15.0. Passes with six==1.16.0."]
+
+
+@pytest.mark.stress
+@pytest.mark.timeout(600)
+def test_a_job_that_escapes_its_cell_is_no_pass(script):
+    script("import scipy.linalg; scipy.linalg.qr([[1.0]])")
+    (escaped,) = run(Axes(), "env", sys.executable, "job.py").cells
+    assert escaped.outcome == "unavailable"
+    assert "from outside its cell" in escaped.detail
 
 
 @pytest.mark.upstream

@@ -11,7 +11,7 @@ import pytest
 
 from repro.cases import qr_hang
 from stress.environments import VENDORS
-from stress.environments.proof import prove
+from stress.environments.proof import prove, provider
 
 TABLE = tomllib.loads(qr_hang.VENDOR_TABLE.read_text())
 
@@ -25,7 +25,9 @@ def test_the_table_has_every_trigger_and_vendor():
 
 @pytest.mark.stress
 def test_the_vendor_serves_this_session(blas, record_testsuite_property):
-    record_testsuite_property("provider", prove(blas, Path(sys.executable), os.environ))
+    served = prove(blas, Path(sys.executable), os.environ)
+    assert {entry["user"] for entry in served} == {"numpy", "scipy"}
+    record_testsuite_property("provider", provider(served))
 
 
 @pytest.mark.stress
