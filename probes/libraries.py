@@ -36,7 +36,7 @@ def library_name(path: str) -> str:
         return "code that was compiled at run time"
     folder, name = os.path.split(path.removesuffix(" (deleted)"))
     stem = re.split(r"\.(?:cpython|abi3|so)\b|-r?[0-9a-f.]{5,}|-r0", name)[0]
-    if not re.search(r"\.(cpython|abi3)", name) or folder.endswith("lib-dynload"):
+    if name.startswith("lib") or ".so" not in name or folder.endswith("lib-dynload"):
         return stem
     _, is_installed, package = f"{folder}/".rpartition("-packages/")
     parents = package.split("/") if is_installed else [os.path.basename(folder)]

@@ -45,12 +45,14 @@ def _new_socket() -> _socket.socket:
     return _socket.socket(_socket.AF_UNIX)
 
 
-def send(kind: str, content: dict[str, object], wait: bool = False) -> bytes:
+def send(
+    kind: str, content: dict[str, object], wait: bool = False, patience: float = _PATIENCE_S
+) -> bytes:
     """With `wait`, hold still until the supervisor has dealt with it, and return its answer."""
     try:
         connection = _new_socket()
         try:
-            connection.settimeout(_PATIENCE_S)
+            connection.settimeout(patience)
             connection.connect(_ADDRESS)
             connection.sendall(f"{kind}\n{content!a}".encode(), _socket.MSG_NOSIGNAL)
             connection.shutdown(_socket.SHUT_WR)

@@ -69,14 +69,22 @@ def _at_exit() -> None:
     channel.send("exiting", {"numpy": "numpy" in sys.modules}, wait="numpy" in sys.modules)
 
 
-def _on_request(number: int, frame: object) -> None:
-    """The supervisor has seen this process grow, and asks for an examination."""
+def _serve(kind: str, patience: float) -> None:
+    """Carry out a request of the supervisor's."""
+    import gc
+
+    # Our own allocations must not set off a collection, which would hide a leak of cycles.
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         from . import examination
 
-        examination.begin()
+        examination.serve(kind, patience, was_enabled)
     except Exception:  # an error here would surface in whatever line the job was running
         return
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def start() -> None:
@@ -86,6 +94,8 @@ def start() -> None:
     os.register_at_fork(before=_before_fork, after_in_child=lambda: _say_hello(_last_fork))
     # A process ignores SIGURG by default, so one that arrives just after an exec does no harm.
     if _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL:
-        _signal.signal(_signal.SIGURG, _on_request)
+        _signal.signal(_signal.SIGURG, lambda *_: _serve("request", patience=2.0))
     _hand_over_faulthandler()
     _say_hello()
+    if "REPRO_TRACE_ALWAYS" in os.environ:
+        _serve("trace", patience=60.0)  # memray may have to be downloaded first

@@ -86,6 +86,12 @@ def statements_around(frame: Frame) -> list[ast.stmt]:
     return statements
 
 
+def is_in_comprehension(frame: Frame) -> bool:
+    kinds = ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp
+    nodes = ast.walk(_syntax(frame.file))
+    return any(isinstance(node, kinds) and covers(node, frame.line) for node in nodes)
+
+
 def binding_of(name: str, frame: Frame) -> Place | None:
     """The last line before the frame's own that assigns to `name` there."""
     lines = [
@@ -100,15 +106,25 @@ def binding_of(name: str, frame: Frame) -> Place | None:
     return Place(frame.file, lines[-1], frame.function, line_of(frame.file, lines[-1]))
 
 
-def definition_of(name: str, file: str, line: int = 0) -> Frame | None:
-    """Where a file first assigns a global or attribute, or defines a function or class, `name`."""
-    for node in sorted(ast.walk(_syntax(file)), key=lambda node: getattr(node, "lineno", 0)):
+def definitions(scope: Frame, names: list[str], directory: str) -> list[Frame]:
+    """Where a file binds the last of `names` that it binds at all, from the scope's line on. For
+    `trainer.history`, that is the line which makes `history`."""
+    file = frame_at(scope.file, 0, "", directory).file
+    first_lines: dict[str, int] = {}
+    for node in ast.walk(_syntax(file)):
         match node:
             case (
-                ast.Name(id=found, ctx=ast.Store())
-                | ast.Attribute(attr=found, ctx=ast.Store())
-                | ast.FunctionDef(name=found)
-                | ast.ClassDef(name=found)
-            ) if found == name and node.lineno >= line:
-                return Frame(file, node.lineno, name, line_of(file, node.lineno))
-    return None
+                ast.Name(id=name, ctx=ast.Store())
+                | ast.Attribute(attr=name, ctx=ast.Store())
+                | ast.arg(arg=name)
+                | ast.FunctionDef(name=name)
+            ) if name in names and node.lineno >= scope.line:
+                line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+                first_lines[name] = min(first_lines.get(name, line), line)
+    line = next((first_lines[name] for name in reversed(names) if name in first_lines), scope.line)
+    return [Frame(file, line, _function_at(file, line), line_of(file, line))] if line else []
+
+
+def _function_at(file: str, line: int) -> str:
+    around = (each for each in ast.walk(_syntax(file)) if isinstance(each, ast.FunctionDef))
+    return ["<module>", *(each.name for each in around if covers(each, line))][-1]

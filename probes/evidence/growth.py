@@ -58,8 +58,9 @@ class Holder(Struct, omit_defaults=True):
     capacity: int | None = None
     """The most items that it will keep, where it has such a bound."""
     defined: list[Frame] = []
-    autograd: bool = False
-    estimated: bool = False
+    gained_graph_nodes: int = 0
+    gained_opaque: int = 0
+    """Objects of compiled types, whose memory can't be weighed."""
 
 
 class Orphans(Struct, omit_defaults=True):
@@ -67,8 +68,6 @@ class Orphans(Struct, omit_defaults=True):
 
     why: Literal["cycle", "leaked-reference"]
     description: str
-    count: int
-    bytes: int
     gained_count: int
     gained_bytes: int
     contents: str
@@ -83,6 +82,8 @@ class Site(Struct):
     allocator: str
     python: list[Frame]
     native: list[NativeFrame]
+    collecting: bool = False
+    """A frame was inside a comprehension, whose unfinished result has no name for a census to find."""
 
 
 class Sharing(Struct):
@@ -91,10 +92,7 @@ class Sharing(Struct):
     process: Process
     copied: int
     """Bytes that turned from shared to private."""
-    gained: int
-    """Bytes of resident memory gained."""
     shared: int
-    frames: list[Frame]
 
 
 class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
@@ -105,11 +103,12 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
     seconds: float = 0.0
     gained: int = 0
     """Resident bytes gained between the two counts."""
+    mapped: int = 0
+    """Bytes of writable address space gained."""
     counted: bool = False
     complete: bool = False
     """The census reached every object."""
     pause: float = 0.0
-    objects: int = 0
     holders: list[Holder] = []
     orphans: list[Orphans] = []
     collector_enabled: bool = True
@@ -117,6 +116,7 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
     capture: str = ""
     """The memray capture's name in the evidence folder."""
     threads: list[Thread] = []
-    thread_origins: list[tuple[int, list[Frame]]] = []
-    """How many live Python threads were started at each place."""
+    crowd: Thread | None = None
+    """One of the largest group of threads that were started at the same place."""
+    crowd_size: int = 0
     sharing: list[Sharing] = []

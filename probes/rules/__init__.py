@@ -6,7 +6,7 @@ import msgspec
 
 from probes.evidence import Evidence
 from probes.report import Finding, Outcome, Report
-from probes.rules import crash, errors, hang, kills
+from probes.rules import crash, errors, growth, hang, kills
 from probes.rules.claims import distinct
 from probes.rules.notes import losses, remarks
 from probes.rules.places import Places
@@ -27,7 +27,7 @@ def diagnose(evidence: Evidence) -> Report:
         status=finish.status if finish else None,
         seconds=finish.time if finish else samples[-1].time if samples else 0.0,
         peak_memory=kills.peak(evidence),
-        stacks=folded_stacks(evidence, outcome in ("hang", "timeout")) if findings else [],
+        stacks=folded_stacks(evidence, places, outcome in ("hang", "timeout")) if findings else [],
         output=evidence.output,
     )
 
@@ -41,13 +41,24 @@ def _verdict(evidence: Evidence, places: Places) -> tuple[Outcome, list[Finding]
         return "hang", hung + [each for each in crashed if each.signature not in known]
     if crashed:
         return "crash", crashed
+    has_failed = bool(finish and finish.status)
+    grown = growth.growth_findings(evidence, places, ended_well=bool(finish) and not has_failed)
     if killed := kills.kill_findings(evidence, places):
-        return "killed", killed
+        return "killed", _with_growth(killed, grown)
     if finish and finish.reason == "timeout":
-        return "timeout", [hang.timeout_finding(evidence, places)]
-    if finish and finish.reason == "exited" and finish.status:
-        return "error", errors.error_findings(evidence, places)
-    return "ok", []
+        return "timeout", [hang.timeout_finding(evidence, places), *grown]
+    if finish and finish.reason == "exited" and has_failed:
+        return "error", _with_growth(errors.error_findings(evidence, places), grown)
+    return ("growth", grown) if grown else ("ok", [])
+
+
+def _with_growth(ending: list[Finding], grown: list[Finding]) -> list[Finding]:
+    """Growth is the root cause where memory or threads ran out, and otherwise only a companion."""
+    ran_out = any(
+        each.cause == "out-of-memory" or "start new thread" in each.summary for each in ending
+    )
+    is_explained = any(each.cause != "unexplained-growth" for each in grown)
+    return grown + ending if ran_out and is_explained else ending + grown
 
 
 def _environment(evidence: Evidence) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from probes.evidence import Evidence
 from probes.evidence.process import AnyFrame, Frame, NativeFrame, Process, Thread
 from probes.report import Stack
 from probes.rules.claims import capital, process_name
-from probes.rules.places import native_name
+from probes.rules.places import Places, native_name
 from probes.units import counted
 
 _MOST_STACKS = 40
@@ -17,7 +17,7 @@ _MACHINERY = re.compile(
 )
 
 
-def folded_stacks(evidence: Evidence, with_look: bool) -> list[Stack]:
+def folded_stacks(evidence: Evidence, places: Places, with_look: bool) -> list[Stack]:
     root = evidence.run.pid
     threads: list[tuple[str, Thread]] = []
     for crash in evidence.crashes:
@@ -36,6 +36,7 @@ def folded_stacks(evidence: Evidence, with_look: bool) -> list[Stack]:
             threads += [
                 (_title(each.stack, seen.process, root), each.stack) for each in seen.threads
             ]
+    threads[1:] = sorted(threads[1:], key=lambda entry: not places.has_own(entry[1].python))
     return list(_grouped(threads))[:_MOST_STACKS]
 
 

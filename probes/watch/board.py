@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 CHILD_ENDED, SIGNAL_SENT = 1, 2
 
-_HEADER = struct.Struct("3Q4Q")
+_HEADER = struct.Struct("4Q4Q")
 _EVENT = struct.Struct("Qq4i")
 _OUTPUT_KEPT, _EVENTS_KEPT = 16384, 8192
 _EVENTS_AT = _HEADER.size + _OUTPUT_KEPT
@@ -33,16 +33,17 @@ class Board:
                 status = os.fstat(descriptor)
                 outputs[at : at + 2] = status.st_dev, status.st_ino
         # Written out in full: on a full disk, a store into a hole would crash the job.
-        path.write_bytes(_HEADER.pack(0, 0, os.getpid(), *outputs).ljust(_SIZE, b"\0"))
+        path.write_bytes(_HEADER.pack(0, 0, 0, os.getpid(), *outputs).ljust(_SIZE, b"\0"))
         with path.open("r+b") as file:
             self._memory = mmap.mmap(file.fileno(), _SIZE)
         self._read = 0
 
-    def output_length(self) -> int:
-        return int(_HEADER.unpack_from(self._memory)[0])
+    def writes(self) -> int:
+        """How often any process has written to its standard output or error."""
+        return int(_HEADER.unpack_from(self._memory)[2])
 
     def output(self) -> str:
-        length, ring = self.output_length(), self._memory[_HEADER.size : _EVENTS_AT]
+        length, ring = _HEADER.unpack_from(self._memory)[0], self._memory[_HEADER.size : _EVENTS_AT]
         if length > _OUTPUT_KEPT:
             start = length % _OUTPUT_KEPT
             # The first line is cut, and half a secret would no longer be recognised as one.

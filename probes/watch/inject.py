@@ -16,6 +16,7 @@ from probes.remedies import BUILD_REMEDY
 AGENT_FOLDER = Path(__file__).parent.parent / "agent" / "boot"
 
 _OURS = re.compile(r"/_(preload|guard)\.[^/]*so$|/probes/agent/boot$|/train-repro/links/")
+_SWITCHES = ("REPRO_GUARD_ABOVE", "REPRO_TRACE_ALWAYS")
 
 # A socket's address holds 108 bytes.
 _LONGEST_CHANNEL = 90
@@ -65,7 +66,9 @@ def _entries(value: str | None, separators: str) -> list[str]:
 def environment(given: Mapping[str, str], channel: Path, options: WatchOptions) -> dict[str, str]:
     # The job's own preloads stay first, as sanitizers and allocators expect.
     preloads = _entries(given.get("LD_PRELOAD"), r"[\s:]+")
-    variables = {name: value for name, value in given.items() if name != "REPRO_GUARD_ABOVE"}
+    variables = {name: value for name, value in given.items() if name not in _SWITCHES}
+    if options.memray == "always":
+        variables["REPRO_TRACE_ALWAYS"] = "1"
     if options.guard_above is not None:
         preloads.insert(0, _without_separators(library("guard")))
         variables["REPRO_GUARD_ABOVE"] = str(options.guard_above)

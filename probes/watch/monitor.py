@@ -22,7 +22,10 @@ _EARLY_BEAT_S, _LATE_BEAT_S, _EARLY_S = 0.2, 1.0, 60.0
 _LIMIT_BEAT_S = 0.05
 # With many processes and threads the beat slows, to keep sampling at this share of one core.
 _CPU_BUDGET = 0.01
-_SAVE_EVERY_S = 5.0
+# Events are saved as they happen. This is for the samples, which matter less as they get more.
+_SAVE_EVERY_S, _SAVE_AT_LEAST_S = 5.0, 60.0
+# The room left under each limit is read again once the job's size has changed by this share.
+_LIMITS_STALE = 0.05
 # An interpreter has run its sitecustomize long before it has used this much processor time.
 _HELLO_DUE_CPU_S = 0.5
 
@@ -41,6 +44,7 @@ class Monitor:
         self._sampler = Sampler(recorder, roster)
         self._cap = recorder.evidence.run.options.max_memory
         self._checked: set[int] = set()
+        self._limits_read_at = 0
         self._saved = -_SAVE_EVERY_S + 1
         self.observers: list[Callable[[Tick], None]] = []
 
@@ -54,9 +58,13 @@ class Monitor:
                     return
                 if time.monotonic() >= due:
                     beat = _EARLY_BEAT_S if self._recorder.now() < _EARLY_S else _LATE_BEAT_S
-                    due, started = time.monotonic() + beat, time.thread_time()
+                    due, started = time.monotonic() + beat, self._own_time()
                     self._beat()
-                    due += min(max((time.thread_time() - started) / _CPU_BUDGET - beat, 0), 2.0)
+                    due += min(max((self._own_time() - started) / _CPU_BUDGET - beat, 0), 2.0)
+
+    def _own_time(self) -> float:
+        """Less what measuring shared pages took, which has a budget of its own."""
+        return time.thread_time() - self._sampler.sharing.spent
 
     def _is_over(self, cap: int) -> bool:
         pids = self._job.processes()
@@ -69,9 +77,11 @@ class Monitor:
         self._check_probes(tick)
         for observe in self.observers:
             observe(tick)
-        if tick.time - self._saved >= _SAVE_EVERY_S:
-            self._saved = tick.time
+        if abs(tick.total - self._limits_read_at) > _LIMITS_STALE * tick.total:
+            self._limits_read_at = tick.total
             self.note_limits(tick)
+        if tick.time - self._saved >= max(_SAVE_EVERY_S, min(tick.time / 20, _SAVE_AT_LEAST_S)):
+            self._saved = tick.time
             self.note_output()
             self._recorder.save()
 

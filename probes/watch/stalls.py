@@ -47,11 +47,11 @@ class StallWatch:
         self,
         recorder: Recorder,
         roster: Roster,
-        output_length: Callable[[], int],
+        writes: Callable[[], int],
         announce: Callable[[Report | str], None],
         end: Callable[[Reason], None],
     ) -> None:
-        self._recorder, self._roster, self._output_length = recorder, roster, output_length
+        self._recorder, self._roster, self._writes = recorder, roster, writes
         self._announce, self._end = announce, end
         self._options = recorder.evidence.run.options
         self._tick = Tick(0.0, {}, 0, 0.0)
@@ -61,7 +61,7 @@ class StallWatch:
         self._interval = self._options.stall
 
     def observe(self, tick: Tick) -> None:
-        if (printed := self._output_length()) != self._printed:
+        if (printed := self._writes()) != self._printed:
             self._printed, self._last_output = printed, tick.time
         if tick.cpu > _IDLE_CORES or tick.readings.keys() != self._tick.readings.keys():
             self._last_work = tick.time
@@ -105,7 +105,7 @@ class StallWatch:
         from probes.rules.hang import explain_look
         from probes.rules.places import Places
 
-        recorder, printed = self._recorder, self._output_length()
+        recorder, printed = self._recorder, self._writes()
         self._last_look = now = recorder.now()
         is_silent = now - self._last_output >= min(self._options.stall, LOOK_S) - 0.01
         quiet = now - (self._last_output if is_silent else self._last_work)
@@ -113,7 +113,7 @@ class StallWatch:
         look = look_at(list(self._tick.readings), recorder, self._roster, plan, is_last)
         if look is None or stop.is_set():
             return
-        look.talking |= self._output_length() != printed
+        look.talking |= self._writes() != printed
         with recorder.lock:
             is_hung = bool(explain_look(look, recorder.evidence, Places(recorder.evidence.run)))
         if self._reported and not is_hung:

@@ -22,11 +22,13 @@ from probes.report import Report
 from probes.watch import inject
 from probes.watch.board import Board
 from probes.watch.job import Job, shell_status
+from probes.watch.leaks import LeakWatch
 from probes.watch.listener import Listener
 from probes.watch.messages import Messages
 from probes.watch.monitor import Monitor
 from probes.watch.recorder import Recorder
 from probes.watch.relay import RELAYED, Relay
+from probes.watch.requests import Requests
 from probes.watch.roster import Roster
 from probes.watch.stalls import StallWatch
 
@@ -84,20 +86,24 @@ class _Supervisor:
         self._messages = Messages(self._recorder, self._roster)
         self._monitor = Monitor(self._job, self._board, self._recorder, self._roster, self._end)
         self._stalls = StallWatch(
-            self._recorder, self._roster, self._board.output_length, announce, self._end
+            self._recorder, self._roster, self._board.writes, announce, self._end
         )
-        self._monitor.observers.append(self._stalls.observe)
         self._reason: Reason = "exited"
         self._stop = threading.Event()
+        self._requests = Requests(self._stop)
+        self._leaks = LeakWatch(self._recorder, self._roster, self._requests, announce)
+        self._monitor.observers += [self._stalls.observe, self._leaks.observe]
 
     def run(self, lifeline: int | None) -> Report:
-        self._listener.start(self._messages.handlers(), self._recorder)
+        handlers = self._messages.handlers() | self._requests.handlers()
+        self._listener.start(
+            handlers | {"trace": self._leaks.tracer.trace_from_start}, self._recorder
+        )
         self._monitor.note_limits()
-        monitor = threading.Thread(target=self._monitor.run, args=[self._stop], daemon=True)
-        monitor.start()
-        threading.Thread(target=self._stalls.run, args=[self._stop], daemon=True).start()
+        monitor, leaks = (_start(each.run, self._stop) for each in (self._monitor, self._leaks))
+        _start(self._stalls.run, self._stop)  # not waited for: a look at a job that is gone is void
         if lifeline is not None:
-            threading.Thread(target=self._hold, args=[lifeline], daemon=True).start()
+            _start(self._hold, lifeline)
 
         signals = self._wait()
         ended = self._recorder.now()
@@ -107,6 +113,7 @@ class _Supervisor:
             self._job.end(gently=self._reason != "max-memory")
         self._listener.stop()
         monitor.join()
+        leaks.join()
         self._relay.close()
         self._finish(ended, signals)
         return self._recorder.publish()
@@ -148,6 +155,12 @@ class _Supervisor:
             signals=signals,
             oom_kills={name: kills[name] - self._kills_before.get(name, 0) for name in kills},
         )
+
+
+def _start(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
 
 
 def _inherited_descriptors() -> dict[int, str]:

@@ -21,7 +21,7 @@ struct event {
 };
 
 static struct board {
-    _Atomic uint64_t output_length, event_count;
+    _Atomic uint64_t output_length, event_count, writes;
     uint64_t supervisor;
     struct {
         uint64_t device, inode;
@@ -74,6 +74,7 @@ static bool reaches_user(int descriptor) {
 
 void post_output(int descriptor, const char *text, size_t length) {
     int error_number = errno;
+    if (board) atomic_fetch_add(&board->writes, 1); /* a sign of life, wherever it goes */
     if (board && reaches_user(descriptor)) {
         size_t kept = length < OUTPUT_KEPT ? length : OUTPUT_KEPT;
         size_t at = (atomic_fetch_add(&board->output_length, length) + length - kept) % OUTPUT_KEPT;

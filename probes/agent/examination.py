@@ -1,0 +1,99 @@
+"""Do what the supervisor asks of a growing process. This runs in a signal handler of Python's."""
+
+from __future__ import annotations
+
+import ast
+import atexit
+import sys
+import time
+
+from . import channel, holders, orphans, roots, window
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# What the first count leaves for the second: numbers only, so that it keeps nothing alive.
+_first: dict[str, Any] = {}
+
+
+def serve(kind: str, patience: float, collector_enabled: bool) -> None:
+    answer = channel.send(kind, {}, wait=True, patience=patience)
+    if not answer:
+        return
+    request = ast.literal_eval(answer.decode())
+    try:
+        reply = _STEPS[request.pop("step")](**request)
+    except Exception as error:
+        reply = {"failure": f"{type(error).__name__}: {error}"}
+    channel.send("reply", dict(reply, collector_enabled=collector_enabled))
+
+
+def _is_importing() -> bool:
+    """Loading a large library looks like steady growth for some seconds."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        code, frame = frame.f_code, frame.f_back
+        if code.co_name == "<module>":
+            is_imported = frame is not None and "importlib" in frame.f_code.co_filename
+            return is_imported and roots.is_library(code.co_filename)
+    return False
+
+
+def _trace(memray: str, capture: str, seconds: float | None) -> dict[str, object]:
+    try:
+        location = window.load(memray)
+        window.close_window()
+        window.open_window(capture, seconds)
+    except Exception as error:
+        return {"untraced": f"{type(error).__name__}: {error}"}
+    atexit.unregister(window.close_window)
+    atexit.register(window.close_window)
+    return {"memray": location}
+
+
+def _begin(memray: str, capture: str, seconds: float) -> dict[str, object]:
+    if _is_importing():
+        return {"importing": True}
+    if capture:
+        try:
+            window.load(memray)  # first, so that its modules don't count as growth
+        except Exception:  # _trace will say why
+            pass
+    started = time.thread_time()
+    _first.update(totals=holders.Count().totals(), marks=orphans.mark_existing())
+    reply: dict[str, object] = {"pause": time.thread_time() - started}
+    return dict(reply, **_trace(memray, capture, seconds)) if capture else reply
+
+
+def _end(close: bool) -> dict[str, object]:
+    if close:
+        window.close_window()
+    totals, marks = _first.pop("totals"), _first.pop("marks")
+    if _is_importing():
+        return {"importing": True}
+    started = time.thread_time()
+    count = holders.Count()
+    reply: dict[str, object] = {"holders": count.gainers(totals), "complete": count.complete}
+    reachable = set(map(id, count.things))
+    del count, totals  # their references would make garbage look alive
+    reply["orphans"] = orphans.find(marks, reachable) if marks else []
+    return dict(reply, pause=time.thread_time() - started)
+
+
+def _stop_tracing() -> dict[str, object]:
+    window.close_window()
+    return {}
+
+
+def _largest() -> dict[str, object]:
+    return {"holders": holders.Count().largest()}
+
+
+_STEPS: dict[str, Any] = {
+    "begin": _begin,
+    "end": _end,
+    "largest": _largest,
+    "trace": _trace,
+    "stop": _stop_tracing,
+}

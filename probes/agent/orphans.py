@@ -1,0 +1,256 @@
+"""Find new objects that nothing can reach: garbage in a cycle, or the prey of a leaked reference.
+
+This reasons as the collector does, from reference counts, but on a small sample and without
+collecting: a collection would free the evidence, and change the job.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections import deque
+from itertools import chain, compress, islice, repeat, starmap
+from operator import and_, is_not, mod, not_
+
+from . import frames, sizes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# One byte for each of this many residues of an address. A prime, since addresses are aligned.
+_MARKS = 8_388_593
+# With more live blocks than this, one pass over the heap would stop the job for too long.
+_LARGEST_HEAP = 12_000_000
+_MOST_NEW = 100_000
+_GROUPS, _SAMPLES, _NEIGHBOURHOOD = 16, 4, 1500
+
+_FUNCTION = type(lambda: None)
+_SHARED = (type, type(sys), type((lambda: None).__code__))
+
+
+def mark_existing() -> bytearray | None:
+    if sys.getallocatedblocks() > _LARGEST_HEAP:
+        return None
+    marks = bytearray(_MARKS)
+    residues = map(mod, map(id, chain.from_iterable(starmap(gc.get_objects, [()]))), repeat(_MARKS))
+    deque(map(marks.__setitem__, residues, repeat(1)), maxlen=0)
+    return marks
+
+
+def _new_since(marks: bytearray) -> list[Any]:
+    """The tracked objects that were not there before, less tuples.
+
+    Another thread may be building a tuple, and would fail if it ran while we held a reference to
+    that. So one C call, which no thread can interrupt, lists the heap, filters it and drops it.
+    """
+    heap: list[Any] = []
+    is_new = map(not_, map(marks.__getitem__, map(mod, map(id, heap), repeat(_MARKS))))
+    is_no_tuple = map(is_not, map(type, heap), repeat(tuple))
+    fill = filter(None, map(heap.extend, starmap(gc.get_objects, [()])))
+    choose = islice(compress(heap, map(and_, is_new, is_no_tuple)), _MOST_NEW)
+    found = list(chain(fill, choose, filter(None, starmap(heap.clear, [()]))))
+    # It holds itself, as one of the new objects, and a cycle of ours would keep the rest alive.
+    others = [thing for thing in found if thing is not found]
+    found.clear()
+    return others
+
+
+def _label(thing: Any) -> str:
+    kind = type(thing)
+    if kind is type(len):
+        return f"{thing.__name__} (a bound method of {sizes.type_name(type(thing.__self__))})"
+    return sizes.type_name(kind)
+
+
+def _samples(marks: bytearray) -> list[tuple[str, int, list[Any]]]:
+    """A few of each kind of which more than one has appeared, with how many have."""
+    new = _new_since(marks)
+    groups: dict[str, list[Any]] = {}
+    for thing in new:
+        groups.setdefault(_label(thing), []).append(thing)
+    plain = ("dict", "list", "set", "cell", "function", "frame", "weakref", "weakref.ReferenceType")
+    ranked = sorted(groups, key=lambda label: (label in plain, -len(groups[label])))
+    chosen = [label for label in ranked if len(groups[label]) > 1]
+    chosen = (
+        chosen[: _GROUPS - 4] + [label for label in chosen[_GROUPS - 4 :] if label in plain][:4]
+    )
+    return [
+        (
+            label,
+            len(groups[label]),
+            groups[label][:: max(len(groups[label]) // _SAMPLES, 1)][:_SAMPLES],
+        )
+        for label in chosen
+    ]
+
+
+class _Neighbourhood:
+    """What the samples refer to, with the references among those objects counted."""
+
+    def __init__(self) -> None:
+        self.things: list[Any] = []
+        self.index: dict[int, int] = {}
+        self.edges: dict[int, list[int]] = {}
+        self._namespaces = {
+            id(getattr(each, "__dict__", None))
+            for each in list(sys.modules.values())
+            if type(each) is type(sys)
+        }
+
+    def add(self, thing: Any) -> int:
+        if id(thing) not in self.index:
+            self.index[id(thing)] = len(self.things)
+            self.things.append(thing)
+        return self.index[id(thing)]
+
+    def explore(self, start: int, scales: sizes.Scales) -> None:
+        waiting = deque([start])
+        limit = len(self.things) + _NEIGHBOURHOOD
+        while waiting and len(self.things) < limit:
+            node = waiting.popleft()
+            if node in self.edges:
+                continue
+            thing = self.things[node]
+            is_array = issubclass(type(thing), scales.ndarray)
+            children = scales.children(thing)[0] if is_array else gc.get_referents(thing)
+            self.edges[node] = [
+                self.add(child)
+                for child in children[: _NEIGHBOURHOOD // 4]
+                if not issubclass(type(child), _SHARED) and id(child) not in self._namespaces
+            ]
+            waiting.extend(self.edges[node])
+
+    def outside_references(self) -> list[int]:
+        """For each object, the references to it that come from neither the neighbourhood nor us."""
+        self.things.append(object())  # shows how many references our own bookkeeping adds
+        counts = list(map(sys.getrefcount, self.things))
+        self.things.pop()
+        counts = [count - counts[-1] for count in counts[:-1]]
+        for target in chain.from_iterable(self.edges.values()):
+            counts[target] -= 1
+        return counts
+
+    def reached_from(self, starts: list[int], without: set[int]) -> set[int]:
+        reached = set(starts)
+        while starts:
+            fresh = set(self.edges.get(starts.pop(), ())) - reached - without
+            reached |= fresh
+            starts.extend(fresh)
+        return reached
+
+
+def find(marks: bytearray, reachable: set[int]) -> list[dict[str, object]]:
+    """`reachable` holds the ids of objects that the walk from names has met."""
+    samples = _samples(marks)  # first, or our own new objects would be among them
+    scales, near = sizes.Scales(), _Neighbourhood()
+    groups = [(label, count, list(map(near.add, things))) for label, count, things in samples]
+    del samples
+    for _, _, nodes in groups:
+        for node in nodes:
+            near.explore(node, scales)
+    outside = near.outside_references()
+    held = [node for node, count in enumerate(outside) if count > 0]
+    alive = near.reached_from(held[:], set())
+    suspects = [
+        node
+        for _, _, nodes in groups
+        for node in nodes
+        if outside[node] > 0 and id(near.things[node]) not in reachable
+    ]
+    leaked = _without_referrers(near, suspects)
+    shared = near.reached_from([node for node in held if node not in leaked], set())
+
+    found = []
+    for label, count, nodes in groups:
+        for why, hits, kept in (
+            ("cycle", [node for node in nodes if node not in alive], alive),
+            ("leaked-reference", [node for node in nodes if node in leaked], shared),
+        ):
+            if hits:
+                members = near.reached_from(hits[:], kept)
+                weights = {node: scales.weigh(near.things[node]) for node in members}
+                heaviest = near.things[max(weights, key=weights.__getitem__)]
+                # Objects that reach one another are one cluster, however many were sampled.
+                same = [node for node in members if _label(near.things[node]) == label]
+                gained = round(count * len(hits) / len(nodes))
+                ring = _ring(near, hits[0]) if why == "cycle" else [near.things[hits[0]]]
+                if ring:
+                    found.append(
+                        {
+                            "why": why,
+                            "description": _describe_ring(ring) if why == "cycle" else label,
+                            "gained_count": gained,
+                            "gained_bytes": sum(weights.values()) * gained // len(same),
+                            "contents": sizes.type_name(type(heaviest)),
+                            "defined": _definitions(ring),
+                        }
+                    )
+    return found
+
+
+def _without_referrers(near: _Neighbourhood, nodes: list[int]) -> set[int]:
+    """Those that no tracked object refers to. Only C code can hold the references that they have."""
+    nodes = nodes[:8]  # each one costs a comparison for every reference on the heap
+    if not nodes:
+        return set()
+    wanted = tuple(near.things[node] for node in nodes)
+    ours = {id(wanted), id(near.things)}
+    referrers = [each for each in gc.get_referrers(*wanted) if id(each) not in ours]
+    referred = set(map(id, gc.get_referents(*referrers[:2000])))
+    return {node for node in nodes if id(near.things[node]) not in referred}
+
+
+def _ring(near: _Neighbourhood, start: int) -> list[Any]:
+    """The shortest way from an object back to itself."""
+    paths, seen = deque([[start]]), set()
+    while paths:
+        path = paths.popleft()
+        for node in near.edges.get(path[-1], ()):
+            if node == start:
+                return [near.things[each] for each in path]
+            if node not in seen:
+                seen.add(node)
+                paths.append([*path, node])
+    return []
+
+
+def _describe_ring(ring: list[Any]) -> str:
+    steps = []
+    for at, thing in enumerate(ring):
+        if type(thing) is dict and at and sizes.attributes(ring[at - 1]).keys() == thing.keys():
+            continue  # an instance's own dictionary
+        ahead = [ring[(at + step) % len(ring)] for step in (1, 2)]
+        fields = sizes.attributes(thing)
+        names = [name for target in ahead for name, value in fields.items() if value is target]
+        steps.append(type(thing).__name__ + (f".{names[0]}" if names else ""))
+    return " -> ".join([*steps, type(ring[0]).__name__])
+
+
+def _definitions(ring: list[Any]) -> list[dict[str, object]]:
+    """For each link, the function that sets it, and the link's name as its `source`."""
+    places = []
+    for at, thing in enumerate(ring):
+        kind = type(thing)
+        maker = (
+            thing if kind is _FUNCTION else type.__dict__["__dict__"].__get__(kind).get("__init__")
+        )
+        code = (
+            thing.f_code
+            if kind is type(sys._getframe())
+            else maker.__code__
+            if type(maker) is _FUNCTION
+            else None
+        )
+        if code:
+            ahead = [ring[(at + step) % len(ring)] for step in (1, 2)]
+            names = [
+                name
+                for target in ahead
+                for name, value in sizes.attributes(thing).items()
+                if value is target
+            ]
+            places.append(
+                dict(frames.describe(code, code.co_firstlineno), source=next(iter(names), ""))
+            )
+    return places

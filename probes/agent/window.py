@@ -1,0 +1,81 @@
+"""Trace allocations with memray for a while, leaving the job's environment as it was."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+_tracker_type: Any = None
+_open: list[tuple[int, Any]] = []
+_closing = _thread.allocate_lock()
+
+
+class _Supply:
+    """Finds, for this thread only, what the job's own environment lacks."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self.thread = folder, _thread.get_ident()
+        self.supplied: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if path is not None or _thread.get_ident() != self.thread:
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name, [self.folder])
+        if spec is not None:
+            self.supplied.add(name)
+        return spec
+
+
+def load(folder: str) -> str:
+    """Import memray: the job's own, or else the one in `folder`. Returns where it was found."""
+    global _tracker_type
+    supply = _Supply(folder)
+    if _tracker_type is None:
+        sys.meta_path.append(supply)
+        try:
+            _tracker_type = __import__("memray").Tracker
+        finally:
+            sys.meta_path.remove(supply)
+            # The job must not later import what it does not really have. memray itself must stay.
+            for name in list(sys.modules):
+                if name.partition(".")[0] in supply.supplied - {"memray"}:
+                    del sys.modules[name]
+    return str(os.path.dirname(sys.modules["memray"].__path__[0]))
+
+
+def open_window(capture: str, seconds: float | None) -> None:
+    """It closes by itself after `seconds`, in case the supervisor is no longer there to say so."""
+    if sys.getprofile() is not None or _open:
+        raise RuntimeError("the job is already being profiled, and memray would end that")
+    tracker = _tracker_type(capture, native_traces=True)
+    tracker.__enter__()
+    _open.append((os.getpid(), tracker))
+    if seconds:
+        _thread.start_new_thread(_close_after, (seconds, tracker))
+
+
+def _close_after(seconds: float, tracker: Any) -> None:
+    import time
+
+    deadline = time.monotonic() + seconds
+    while _open and _open[0][1] is tracker:
+        if time.monotonic() > deadline:
+            close_window()
+        time.sleep(0.1)
+
+
+def close_window() -> None:
+    if _open and _open[0][0] != os.getpid():  # a forked child has no part in its parent's window
+        _open.clear()
+    elif _open:
+        with _closing:
+            if _open:
+                _open.pop()[1].__exit__(None, None, None)
