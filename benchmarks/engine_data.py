@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy import io, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
+from threadpoolctl import threadpool_limits
 
 DICTIONARY = "usr/share/dictd/gcide.dict.dz"
 MIN_COUNT = 5
@@ -76,7 +77,8 @@ def exact_singular_values(folder: Path, count: int) -> list[float]:
     def make(path: Path) -> None:
         table = sparse.csr_array(io.mmread(matrix(folder)))
         gram = LinearOperator((table.shape[1],) * 2, lambda v: table.T @ (table @ v), dtype=float)
-        squares = eigsh(gram, count, tol=1e-8, return_eigenvectors=False)
+        with threadpool_limits(1):  # The products are sparse, so more threads would only spin.
+            squares = eigsh(gram, count, tol=1e-8, return_eigenvectors=False)
         np.save(path, np.sqrt(np.sort(squares)[::-1]))
 
     return list(np.load(cached(folder / f"gcide-singular-{count}.npy", make)))

@@ -47,11 +47,13 @@ def retrieval(model: Any, corpus: str) -> float:
     """How often a document's inferred vector has that document among its ten nearest."""
     lines = Path(corpus).read_text().splitlines()
     long_enough = [number for number, line in enumerate(lines) if line.count(" ") >= 20]
-    hits = 0
-    for number in np.random.default_rng(0).choice(long_enough, RETRIEVAL_QUERIES).tolist():
-        nearest = model.dv.most_similar([model.infer_vector(lines[number].split(), epochs=20)])
-        hits += number in [tag for tag, _ in nearest]
-    return hits / RETRIEVAL_QUERIES
+    numbers = np.random.default_rng(0).choice(long_enough, RETRIEVAL_QUERIES, replace=False)
+    inferred = np.array([model.infer_vector(lines[i].split(), epochs=20) for i in numbers])
+    table = model.dv.vectors
+    scores = inferred @ table.T
+    scores /= np.maximum(np.linalg.norm(table, axis=1), 1e-30)
+    own = scores[np.arange(len(numbers)), numbers]
+    return float(np.mean((scores >= own[:, None]).sum(axis=1) <= 10))
 
 
 def main(name: str, model: str, corpus: str, options_json: str, pairs: str) -> None:

@@ -17,6 +17,8 @@ from typing import Any
 
 import engine_data
 import numpy as np
+
+import engine
 from probes.cache import cache_folder
 
 GENSIM = "4.4.0"
@@ -34,6 +36,11 @@ TOPICS = 200
 MOST_MEMORY, MOST_SPEARMAN_LOST, MOST_DEBUG_COST = 1.25, 0.02, 1.5
 # "Linear" and "flat" at ten times the corpus, with room for the noise of single runs.
 MOST_TIME_AT_TEN, MOST_MEMORY_AT_TEN = 12.0, 1.1
+READ_WITH_GENSIM = """
+import json, sys, gensim
+read = gensim.models.KeyedVectors.load_word2vec_format(sys.argv[1], binary=int(sys.argv[2]))
+print(json.dumps([read.index_to_key, read.vectors.tolist()]))
+"""
 
 Result = dict[str, Any]
 
@@ -107,6 +114,17 @@ class Bench:
         self.expect(slower <= most, f"{label} in at most {most}x the time")
         return [label, f"{slower:.2f}x", f"{result['megabytes'] / base['megabytes']:.2f}x"]
 
+    def exchange(self) -> None:
+        """gensim must read our word2vec files, to the last bit."""
+        model = engine.Word2Vec([["naïve", "語", "word"]], min_count=1, sample=0)
+        for binary in (False, True):
+            with tempfile.TemporaryDirectory() as folder:
+                model.wv.save_word2vec_format(path := f"{folder}/vectors", binary=binary)
+                command = [self.pythons["gensim"], "-c", READ_WITH_GENSIM, path, str(int(binary))]
+                read = json.loads(subprocess.check_output(command))
+            expected = [model.wv.index_to_key, model.wv.vectors.tolist()]
+            self.expect(read == expected, f"gensim reads our vectors with {binary=}")
+
     def lsi(self) -> tuple[list[str], list[list[str]]]:
         """A row of the speed table, and rows of the quality table."""
         corpus = engine_data.matrix(self.cache)
@@ -155,13 +173,14 @@ def main() -> int:
     cache, load = arguments.cache.absolute(), os.getloadavg()[0]
 
     bench = Bench(cache, arguments.gensim_python or install_gensim(cache))
+    bench.exchange()
     speed, quality, scaling = bench.embeddings()
     lsi_speed, lsi_quality = bench.lsi()
 
     print(
         f"{processor()}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}, "
         f"gensim {bench.version}.\nLoad average {load:.1f} before the run, "
-        f"{os.getloadavg()[1]:.1f} over its last five minutes.\n"
+        f"{os.getloadavg()[1]:.1f} over the five minutes to its end.\n"
     )
     print_table(
         ["model", "engine", "gensim", "speed-up", "by CPU time", "engine", "gensim", "memory"],

@@ -94,7 +94,7 @@ class LsiModel:
             )
 
     def __getitem__(self, bow: Iterable[tuple[int, float]]) -> list[tuple[int, float]]:
-        """One document's (topic, value) pairs."""
+        """One document's (topic, value) pairs. For a whole corpus, use transform()."""
         return list(enumerate(self.transform([bow])[0].tolist()))
 
     def transform(self, corpus: Any) -> Matrix:

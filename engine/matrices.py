@@ -68,9 +68,12 @@ def from_bags(bags: Iterable[Iterable[tuple[int, float]]]) -> Any:
         pairs.extend(bag)
         starts.append(len(pairs))
     try:
-        terms, weights = np.array(pairs, np.float64).reshape(len(pairs), 2).T
+        table = np.array(pairs, np.float64) if pairs else np.empty((0, 2))
     except (TypeError, ValueError):
         raise CorpusError(advice) from None
+    if table.shape[1:] != (2,):
+        raise CorpusError(advice)
+    terms, weights = table.T
     if not (np.isfinite(terms) & (terms >= 0) & (terms == np.floor(terms))).all():
         raise CorpusError(advice)
     height = check_blas_length(int(terms.max(initial=0)) + 1)

@@ -67,6 +67,7 @@ class Model:
         self._build = builds.choose(build)
         self._gate = Gate()
         self._busy = threading.Lock()
+        self._waiting_callbacks: tuple[object, ...] = ()  # From a constructor with no corpus.
         self._sampler: Sampler | None = None
         self._progress: Progress | None = None
         self.corpus_count = self.corpus_total_words = 0
@@ -192,10 +193,7 @@ class Model:
         """What a constructor does with its corpus."""
         listeners = hooks.checked(callbacks)
         if documents is None and path is None:
-            if listeners:
-                raise TypeError(
-                    "Without a corpus, callbacks would never run. Give them to train()."
-                )
+            self._waiting_callbacks = listeners
             return
         require_repeatable(
             open_corpus(documents, path, tagged=self._tagged),
@@ -208,7 +206,7 @@ class Model:
         self, corpus: Corpus, progress: Progress, listeners: tuple[object, ...]
     ) -> tuple[int, int]:
         self._sampling()
-        Run(self, corpus, progress, listeners).finish()
+        Run(self, corpus, progress, listeners or self._waiting_callbacks).finish()
         return progress.trained_words, progress.raw_words
 
     def _corpus_size(

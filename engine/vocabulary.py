@@ -1,6 +1,7 @@
 """Counting a corpus, and the sampling tables that follow from the counts."""
 
 import logging
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,11 +57,28 @@ def survey(corpus: Corpus, min_count: int, build: Build) -> Survey:
         "%d words in %d documents; %d of %d distinct words reach min_count",
         *(total, documents, len(words), lexicon.size),
     )
+    _warn_of_twins(words)
     if numbered:
         tags = KeyIndex(range(documents))
     elif all(row in tags for row in range(len(tags))):
         tags = KeyIndex(range(len(tags)))  # Shuffled numbers: callers expect tag i in row i.
     return Survey(words, counts, tags, documents, total)
+
+
+def _warn_of_twins(words: list[str]) -> None:
+    """Words are taken as written, and two that look the same may be different code points."""
+    forms: dict[str, str] = {}
+    for word in words:
+        if (
+            not word.isascii()
+            and forms.setdefault(unicodedata.normalize("NFC", word), word) != word
+        ):
+            logger.warning(
+                "%r occurs in two Unicode forms, which train as two words. "
+                "Normalise the corpus, for example with unicodedata.normalize('NFC', text).",
+                word,
+            )
+            return
 
 
 class Sampler:

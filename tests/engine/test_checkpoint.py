@@ -169,3 +169,17 @@ def test_an_array_that_is_not_plain_numbers_is_never_loaded(tmp_path):
     )
     with pytest.raises(engine.CheckpointError, match="unknown type"):
         engine.KeyedVectors.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("mode", ["c", "r", None])
+@pytest.mark.parametrize("kind", [engine.Word2Vec, engine.Doc2Vec, engine.LsiModel])
+def test_a_model_can_be_saved_before_it_has_seen_anything(kind, mode, tmp_path):
+    kind(seed=7).save(tmp_path / "model")
+    assert kind.load(tmp_path / "model", mmap=mode).seed == 7
+
+
+def test_callbacks_given_before_the_corpus_run_with_it(sentences, tmp_path):
+    model = engine.Word2Vec(callbacks=[SaveEachBatch(tmp_path)], **SMALL)
+    model.build_vocab(sentences[:100])
+    model.train(sentences[:100])
+    assert sorted(os.listdir(tmp_path)) == ["0.ckpt", "1.ckpt"]

@@ -129,3 +129,10 @@ def test_a_one_shot_iterator_in_disguise_is_found_out():
 
     with pytest.raises(engine.CorpusError, match=r"epoch 1.*one-shot"):
         engine.Word2Vec(Wrapper(), **TINY)
+
+
+def test_a_word_in_two_unicode_forms_gets_a_warning(caplog):
+    engine.Word2Vec([["caf\xe9", "na\xefve"]], **TINY)
+    assert not caplog.text
+    engine.Word2Vec([["caf\xe9", "cafe\u0301"]], **TINY)
+    assert "two Unicode forms" in caplog.text

@@ -122,6 +122,7 @@ def test_a_bad_matrix_market_file_is_refused_with_its_line(tmp_path, message):
         ([], "empty"),
         ([[], [(0, 0.0)]], "all its weights are 0"),
         ([["word", "word"]], "term number"),
+        ([[[(0, 1.0)], [(1, 1.0)]]], "term number"),
         ([[(-1, 1.0)]], "term number"),
         ([[(0, np.inf)]], "weight inf"),
         ([[(2, 1.0)]], "id2word ends at 1"),
