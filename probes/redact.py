@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -101,15 +101,20 @@ def recorded_variables(variables: Mapping[str, str]) -> dict[str, str]:
 
 def scrub(record: T, known: Sequence[str]) -> T:
     """A copy of a record with every string in it redacted."""
-    cleaned = cache(lambda text: redact(text, known))  # stacks repeat the same few strings
+    return rewrite(record, lambda text: redact(text, known))
+
+
+def rewrite(record: T, change: Callable[[str], str]) -> T:
+    """A copy of a record with every string in it changed."""
+    changed = cache(change)  # stacks repeat the same few strings
 
     def visit(value: Any) -> Any:
         if isinstance(value, str):
-            return cleaned(value)
+            return changed(value)
         if isinstance(value, msgspec.Struct):
             return type(value)(**visit(msgspec.structs.asdict(value)))
         if isinstance(value, dict):
-            return {key: visit(item) for key, item in value.items()}
+            return {visit(key): visit(item) for key, item in value.items()}
         return type(value)(map(visit, value)) if isinstance(value, list | tuple) else value
 
     copy: T = visit(record)

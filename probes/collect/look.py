@@ -1,6 +1,5 @@
 """Take a close look at a job's processes. This runs in a helper process."""
 
-import os
 import signal
 import time
 from contextlib import suppress
@@ -28,19 +27,13 @@ NO_PTRACE = Unavailable(
 )
 
 
-def _is_python(pid: int) -> bool:
-    return "python" in os.path.basename(procfs.link(f"{pid}/exe")) or "/libpython3" in procfs.read(
-        f"{pid}/maps"
-    )
-
-
 def observe(
     processes: list[Process], seconds: float, losses: list[Unavailable]
 ) -> list[ProcessLook]:
     """What each thread does, and its Python stack. Only threads that are running are stopped, and
     those for microseconds."""
     watches = [ThreadWatch(process.pid) for process in processes]
-    pythons = [process.pid for process in processes if _is_python(process.pid)]
+    pythons = [process.pid for process in processes if procfs.is_python(process.pid)]
     seen: dict[int, list[object]] = {}
     deadline, beat = time.monotonic() + seconds, 0
     while time.monotonic() < deadline:
@@ -79,7 +72,7 @@ def _process_look(process: Process, watch: ThreadWatch) -> ProcessLook | None:
         threads,
         calls.channels(process.pid, awaited),
         memory=procfs.memory_state(process.pid),
-        alarm=_is_python(process.pid)
+        alarm=procfs.is_python(process.pid)
         and bool(procfs.signal_mask(process.pid, "SigCgt") >> signal.SIGALRM & 1),
     )
 

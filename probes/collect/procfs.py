@@ -106,6 +106,10 @@ def command(pid: int) -> list[str]:
     return read(f"{pid}/cmdline").split("\0")[:-1]
 
 
+def is_python(pid: int) -> bool:
+    return "python" in os.path.basename(link(f"{pid}/exe")) or "/libpython3" in read(f"{pid}/maps")
+
+
 def children(pid: int, tid: int | None = None) -> list[int]:
     """The children of a process, or those that one thread of it started or adopted."""
     if not _LISTS_CHILDREN:

@@ -2,6 +2,7 @@
 
 import struct
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 
 from probes.agent import blas
@@ -31,3 +32,11 @@ def loaded_software(interpreter: Interpreter) -> Software:
         packages={name: version for name, version in versions.items() if version},
         blas=blas_in_use(interpreter.pid),
     )
+
+
+def of_process(pid: int) -> Iterator[Software]:
+    """For a process with no agent to tell its version. This runs in a helper process."""
+    from probes.collect import stacks
+
+    if interpreter := stacks.snapshot(pid, native=False).interpreter(pid):
+        yield loaded_software(interpreter)

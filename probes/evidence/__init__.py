@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from probes.evidence.crash import Crash
+from probes.evidence.crash import Crash, HugeBlock
 from probes.evidence.growth import GrowthProbe, Limit, Timeline
 from probes.evidence.hang import Look
 from probes.evidence.process import Ending, Software, Thread, Uncaught
@@ -64,6 +64,7 @@ class Evidence(Struct, kw_only=True):
     endings: list[Ending] = []
     looks: list[Look] = []
     growth: list[GrowthProbe] = []
+    huge_blocks: list[HugeBlock] = []
     limits: list[Limit] = []
     software: list[Software] = []
     unavailable: list[Unavailable] = []

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from probes.evidence.process import MemoryState, Process, Thread
+from probes.evidence.process import Frame, MemoryState, Process, Thread
 from probes.report import Place
 
 UNREPORTED_ADDRESS = 128  # si_code SI_KERNEL
@@ -87,6 +87,15 @@ class Array(Struct, omit_defaults=True):
     bound: Place | None = None
     """The line that last assigned its name."""
     indexed_by: IndexSource | None = None
+
+
+class HugeBlock(Struct, omit_defaults=True):
+    """An allocation of more than 2^31 bytes, seen under --guard. For an array, its shape too."""
+
+    bytes: int
+    frames: list[Frame] = []
+    shape: list[int] = []
+    dtype: str = ""
 
 
 class Crash(Struct, kw_only=True, omit_defaults=True):

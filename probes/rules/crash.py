@@ -24,6 +24,7 @@ RULES: tuple[Callable[[Crash], Claim | None], ...] = (
     runtime.thread_at_exit,
     runtime.heap_corruption,
     runtime.cxx_terminate,
+    runtime.failed_allocation,
     runtime.integer_divide,
     runtime.illegal_instruction,
     pointers.mapped_file,

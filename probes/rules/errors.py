@@ -16,9 +16,10 @@ _JUST_BEFORE_S = 10.0
 # Unwinding closes a few descriptors before we get to count them.
 _NEARLY_ALL = 0.97
 
-_NO_MEMORY = re.compile(
+NO_MEMORY = re.compile(
     r"can't allocate memory|Cannot allocate memory|std::bad_alloc|out of memory|Unable to allocate"
     r"|unable to (allocate shared memory|write to file </torch_)|failed to map segment"
+    r"|[Mm]emory allocation (of \d+ bytes |still )?failed|malloc\(\) returned NULL"
 )
 _ASKED_FOR = re.compile(r"allocate (\d[\d.]{0,20}?)\.? ?(bytes|[KMGTPE]iB)")
 _NO_DESCRIPTORS = re.compile(r"Too many open files|received 0 items of ancdata")
@@ -39,7 +40,7 @@ def error_findings(evidence: Evidence, places: Places) -> list[Finding]:
         if printed and not failures and printed.type != "KeyboardInterrupt":
             return [_from_output(printed, evidence, places)]
     if not failures:
-        return []
+        return _gave_up_for_memory(evidence, places)
     pids = {each.process.pid for each in failures if each.ends_process}
     final = max(
         failures,
@@ -70,6 +71,21 @@ def _from_output(error: Error, evidence: Evidence, places: Places) -> Finding:
     finding.confidence = "likely"
     finding.evidence = ["This is the last traceback that the job printed before it failed."]
     return finding
+
+
+def _gave_up_for_memory(evidence: Evidence, places: Places) -> list[Finding]:
+    """Native code may call exit() when it gets no memory, and leave only a message."""
+    last_line = evidence.output.strip().rpartition("\n")[2]
+    if not NO_MEMORY.search(last_line):
+        return []
+    claim = Claim(
+        "out-of-memory",
+        "likely",
+        "The job exited after an allocation failed.",
+        [f'The last thing that it printed was "{last_line[:200]}".'],
+        "Hold less at once, or raise the limit.",
+    )
+    return [located(claim, places)]
 
 
 def headline(error: Error) -> str:
@@ -134,7 +150,7 @@ def _says_no_descriptors(error: Error) -> bool:
 
 def _says_no_memory(error: Error) -> bool:
     is_its_type = any(name.endswith("MemoryError") for name in (error.type, *error.bases))
-    return is_its_type or error.errno == errno.ENOMEM or bool(_NO_MEMORY.search(error.message))
+    return is_its_type or error.errno == errno.ENOMEM or bool(NO_MEMORY.search(error.message))
 
 
 def _asked_for(message: str) -> int | None:

@@ -140,8 +140,7 @@ def _will_level_off(scene: _Scene) -> bool:
     if holder and holder.capacity and 0 < holder.items <= holder.capacity:
         still_to_come = holder.bytes / holder.items * (holder.capacity - holder.items)
         return limit is None or still_to_come < limit.room
-    is_explained = any(rule(scene) for rule in RULES)
-    return not is_explained and probe.gained > 0 and not scene.explains(probe.mapped)
+    return not holder and probe.gained > 0 and not scene.explains(probe.mapped)
 
 
 def _copy_on_write(scene: _Scene) -> Claim | None:
@@ -308,6 +307,8 @@ def _native_leak(scene: _Scene) -> Claim | None:
     )
     if site.collecting or (is_python_object and not scene.probe.complete):
         return None
+    is_whole_run = scene.evidence.run.options.memray == "always"
+    period = "Since the start" if is_whole_run else f"In {duration(scene.probe.seconds)}"
     through = f", through {' < '.join(names)}" if names else ""
     return Claim(
         "native-leak",
@@ -315,7 +316,7 @@ def _native_leak(scene: _Scene) -> Claim | None:
         f"Memory that native code allocates at {scene.places.line(site.python)} is never freed, "
         "and no Python object was found that holds it.",
         [
-            f"In {duration(scene.probe.seconds)}, {counted(site.count, 'block')} of {size(site.bytes)} in "
+            f"{period}, {counted(site.count, 'block')} of {size(site.bytes)} in "
             f"all came from {site.allocator}{through}, and stayed.",
             "No module, frame or cycle gained enough to account for them.",
         ],
@@ -333,7 +334,9 @@ def _unexplained(scene: _Scene | None) -> Claim:
             "No module, frame or cycle that the census reached gained enough to account for it."
         ]
         if any(site.collecting for site in scene.sites[:1]):
-            lines.append("It is allocated inside a comprehension, whose result may be what holds it.")
+            lines.append(
+                "It is allocated inside a comprehension, whose result may be what holds it."
+            )
     return Claim(
         "unexplained-growth",
         "confirmed",

@@ -117,20 +117,7 @@ def timeout_finding(evidence: Evidence, places: Places) -> Finding:
     if look is None:
         return located(claim, places)
     scene = Standstill(evidence, look, places)
-    order = [Motion.WORKING, Motion.STOPPED, Motion.TIMER, Motion.INPUT]
-    active = [
-        each for each in scene.parties if each.motion in order and (each.frames or each.is_main)
-    ]
-    active.sort(
-        key=lambda each: (
-            order.index(each.motion),
-            not places.has_own(each.frames),
-            -each.activity.busy,
-        )
-    )
-    for party in active[:_MOST_LISTED]:
-        at = f" at {scene.line(party)}" if party.frames else ""
-        claim.evidence.append(f"{capital(scene.name(party))} was {party.motion.value}{at}.")
+    active, claim.evidence = scene.signs_of_life()
     for party in scene.parties:
         if native := _long_native_call(scene, party, limit):
             return located(native, places, party.frames, *(each.frames for each in scene.waiters))

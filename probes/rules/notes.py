@@ -1,11 +1,16 @@
 """Remarks that are worth making and are no finding."""
 
+import math
+
 from probes.evidence import Evidence
+from probes.evidence.crash import HugeBlock
 from probes.remedies import AGENT_MISSING
 from probes.report import Finding, Outcome, Unavailable
 from probes.rules import errors
 from probes.rules.claims import capital, process_name, signal_name
 from probes.rules.places import Places
+from probes.rules.standstill import Standstill
+from probes.units import size
 
 _MOST_OF_A_KIND = 5
 
@@ -23,6 +28,11 @@ def remarks(
         notes.append("The job exited with status 0, although one of its processes crashed.")
 
     explained = {(each.facts.get("pid"), each.facts.get("exception")) for each in findings}
+    explained |= {
+        (each.process.pid, each.chain[0].type)
+        for each in evidence.uncaught
+        if any(finding.cause == "dead-worker" for finding in findings)
+    }
     others = {
         (errors.headline(each.chain[0]), places.line(each.chain[0].frames)): each
         for each in reversed(evidence.uncaught)
@@ -43,7 +53,39 @@ def remarks(
             "and the job went on."
             for each in killed[:_MOST_OF_A_KIND]
         ]
-    return notes
+    if evidence.run.attached and not findings:
+        notes += _what_it_is_doing(evidence, places)
+    if any(look.resumed is not None for look in evidence.looks):
+        notes.append("The job seemed hung for a while, and then made progress again.")
+    return notes + list(
+        dict.fromkeys(filter(None, (_too_large(each, places) for each in evidence.huge_blocks)))
+    )
+
+
+def _what_it_is_doing(evidence: Evidence, places: Places) -> list[str]:
+    scenes = [Standstill(evidence, look, places) for look in evidence.looks[-1:]]
+    return [line for scene in scenes for line in scene.signs_of_life()[1]]
+
+
+def _too_large(block: HugeBlock, places: Places) -> str | None:
+    """A wrap that lands inside the same array can't fault, so the size alone is worth a word."""
+    at = f", made at {places.line(block.frames)}," if block.frames else ""
+    if not block.shape:
+        return (
+            f"A block of {size(block.bytes)}{at} holds more than 2^31 elements if they are at most "
+            f"{size(min(block.bytes >> 31, 16))} each. A 32-bit index into it would wrap."
+        )
+    elements = math.prod(block.shape)
+    if elements <= 1 << 31:
+        return None
+    shape = " x ".join(f"{length:,}" for length in block.shape)
+    if elements > 1 << 32:
+        risk = (
+            "2^32. Even an unsigned 32-bit index would wrap, into this very array, and never fault"
+        )
+    else:
+        risk = "2^31. A signed 32-bit index or BLAS length would wrap"
+    return f"A {shape} {block.dtype} array{at} has {elements:,} elements, which is past {risk}."
 
 
 def losses(evidence: Evidence, findings: list[Finding]) -> list[Unavailable]:

@@ -65,7 +65,7 @@ def use_after_free(crash: Crash) -> Claim | None:
         release = None
     if array and not release and not _is_gone(crash, array.low):
         array = None  # it starts in sound memory, and merely claims too much
-    if not array and not release:
+    if not array and (not release or crash.mapping_at(address)):  # else it may be a guard page
         return None
     evidence = _through(array)
     if release:

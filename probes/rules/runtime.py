@@ -1,5 +1,6 @@
 """Crashes of the stack, the heap, the C++ runtime, the interpreter's exit and the processor."""
 
+import errno
 import re
 import signal
 
@@ -8,6 +9,7 @@ from probes.evidence.process import AnyFrame
 from probes.libraries import is_system, library_name
 from probes.rules import scene
 from probes.rules.claims import Claim, signal_name
+from probes.rules.errors import NO_MEMORY
 from probes.units import size
 
 # A push or a probe lands just under the stack pointer; a new frame's first store, a little above.
@@ -209,6 +211,29 @@ def illegal_instruction(crash: Crash) -> Claim | None:
         "Install a build for this processor, or rebuild without -march=native. Clear caches of "
         "compiled code, and unset overrides such as OPENBLAS_CORETYPE.",
         {"needs": needs},
+    )
+
+
+def failed_allocation(crash: Crash) -> Claim | None:
+    """A library that aborts when it gets no memory, and says so."""
+    last_lines = "\n".join(crash.last_words.strip().splitlines()[-4:])
+    said = NO_MEMORY.search(last_lines)
+    if crash.signal != signal.SIGABRT or not said:
+        return None
+    line = next(each for each in last_lines.splitlines() if said[0] in each).strip()
+    limit = crash.memory and crash.memory.address_limit
+    evidence = [f'It printed "{line[:200]}".']
+    if crash.memory and limit:
+        evidence.append(
+            f"It had {size(crash.memory.address_space)} of address space; RLIMIT_AS is {size(limit)}."
+        )
+    return Claim(
+        "out-of-memory",
+        "confirmed" if crash.errno == errno.ENOMEM else "likely",
+        f"{scene.culprit(crash)} aborted the process when an allocation failed.",
+        evidence,
+        "Hold less at once, or raise the limit.",
+        {"limit": limit},
     )
 
 

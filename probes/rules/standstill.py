@@ -8,7 +8,7 @@ from probes.evidence.hang import Look
 from probes.evidence.process import Frame
 from probes.libraries import is_interpreter, is_system
 from probes.report import Finding
-from probes.rules.claims import Claim, process_name, to_finding
+from probes.rules.claims import Claim, capital, process_name, to_finding
 from probes.rules.motion import STUCK, Motion, Party, collective, parties_of
 from probes.rules.places import Places, native_name
 from probes.units import duration
@@ -73,7 +73,27 @@ class Standstill:
         at = f" at {self.line(party)}" if party.frames else ""
         return f"{verb} {awaited(party)}{at}"
 
+    def signs_of_life(self) -> tuple[list[Party], list[str]]:
+        """The threads that show the job not to be stuck, the most telling first, and what each does."""
+        order = [Motion.WORKING, Motion.STOPPED, Motion.TIMER, Motion.INPUT]
+        active = [
+            each for each in self.parties if each.motion in order and (each.frames or each.is_main)
+        ]
+        active.sort(
+            key=lambda each: (
+                order.index(each.motion),
+                not self.places.has_own(each.frames),
+                -each.activity.busy,
+            )
+        )
+        return active, [
+            f"{capital(self.name(each))} was {each.motion.value}{f' at {self.line(each)}' * bool(each.frames)}."
+            for each in active[:4]
+        ]
+
     def stillness(self) -> str:
+        if self.evidence.run.attached:
+            return f"No thread did any work while it was watched for {duration(self.look.seconds)}."
         what = "been idle" if self.look.talking else "printed nothing"
         return (
             f"The job had {what} for {duration(self.look.quiet)}, and no thread did any work while "

@@ -79,7 +79,7 @@ def _deaths(scene: Standstill) -> list[Death]:
         error, is_thread = uncaught.chain[0], not uncaught.ends_process
         who = f"thread {uncaught.thread}" if is_thread else process_name(uncaught.process, root)
         finding = errors.explain(uncaught, evidence, places)
-        how, frames = f"died of {errors.headline(error)}", [*error.frames, *uncaught.origin]
+        how, frames = f"died of {errors.headline(error)}", error.frames
         deeper = finding if finding.cause != "exception" else None
         deaths.append(Death(uncaught.time, who, how, uncaught.process, is_thread, frames, deeper))
     explained = {death.process.pid for death in deaths if not death.is_thread}

@@ -132,7 +132,9 @@ class LeakWatch:
                 grown = report.findings[:1] if report.outcome == "growth" else []
                 self._causes = [*self._causes[-1:], [finding.signature for finding in grown]]
                 for finding in grown:
-                    self._warn(trend, "" if finding.cause == "unexplained-growth" else finding.summary)
+                    self._warn(
+                        trend, "" if finding.cause == "unexplained-growth" else finding.summary
+                    )
 
     def _new_probe(self, pid: int) -> GrowthProbe:
         return GrowthProbe(process=self._roster.process(pid), time=self._recorder.now())

@@ -15,10 +15,11 @@ Handler = Callable[[int, bytes], bytes | None]
 
 _LARGEST_MESSAGE = 16_000_000
 _SENDER_PATIENCE_S = 3.0
+_SLOW = (b"crash", b"huge", b"trace")
 
 
 class Listener:
-    """Messages are handled in the order of arrival, except that each crash gets its own thread."""
+    """Messages are handled in the order of arrival, except that slow ones get their own threads."""
 
     def __init__(self, channel: Path) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
@@ -49,10 +50,11 @@ class Listener:
                 connection, _ = self._socket.accept()
                 connection.settimeout(_SENDER_PATIENCE_S)
                 kind, _, content = _receive(connection).partition(b"\n")
-                if kind == b"crash":
-                    self._run(self._answer, connection, "crash", content)
+                arguments = (connection, kind.decode(errors="replace"), content)
+                if kind in _SLOW:
+                    self._run(self._answer, *arguments)
                 else:
-                    self._answer(connection, kind.decode(errors="replace"), content)
+                    self._answer(*arguments)
 
     def _answer(self, connection: socket.socket, kind: str, content: bytes) -> None:
         with connection, self._recorder.probe(f"the {kind} probe"):

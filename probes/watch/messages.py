@@ -42,6 +42,8 @@ class Messages:
             "uncaught": self._uncaught,
             "exiting": self._exiting,
             "crash": self._crash,
+            "huge": self._huge,
+            "unguarded": self._unguarded,
         }
 
     def _hello(self, pid: int, content: bytes) -> None:
@@ -84,6 +86,20 @@ class Messages:
             interpreter = Interpreter(pid, (int(major), int(minor)), member.modules)
             self._recorder.add(loaded_software(interpreter))
             interpreter.objects.memory.close()
+
+    def _huge(self, pid: int, content: bytes) -> None:
+        size, tid, stack = map(int, content.split())
+        stored = None
+        with suppress(helper.HelperFailed):
+            for block in helper.stages(
+                "probes.collect.blocks:describe", pid, tid, size, stack, seconds=5
+            ):
+                stored = self._recorder.add(block, replacing=stored)
+
+    def _unguarded(self, pid: int, content: bytes) -> None:
+        reason = content.decode(errors="replace")
+        remedy = "Lift `ulimit -v`." if "RLIMIT_AS" in reason else "Raise --guard-above."
+        self._recorder.add(Unavailable("--guard", reason, remedy))
 
     def _crash(self, pid: int, content: bytes) -> None:
         from probes.collect import crash_record

@@ -11,14 +11,14 @@ import msgspec
 
 from probes import folder
 from probes.evidence import Evidence, Run
-from probes.evidence.crash import Crash
+from probes.evidence.crash import Crash, HugeBlock
 from probes.evidence.growth import GrowthProbe
 from probes.evidence.hang import Look
 from probes.evidence.process import Ending, Software, Uncaught
 from probes.redact import scrub
 from probes.report import Report, Unavailable
 
-Record = Crash | Uncaught | Ending | Look | GrowthProbe | Software | Unavailable
+Record = Crash | Uncaught | Ending | Look | GrowthProbe | HugeBlock | Software | Unavailable
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ _KEPT: dict[type, tuple[str, int, int]] = {
     Ending: ("endings", 32, 128),
     Look: ("looks", 0, 2),
     GrowthProbe: ("growth", 0, 3),
+    HugeBlock: ("huge_blocks", 24, 0),
     Software: ("software", 4, 0),
     Unavailable: ("unavailable", 16, 0),
 }

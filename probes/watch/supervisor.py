@@ -13,9 +13,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from probes import helper
 from probes.collect import limits, machine, procfs
+from probes.collect.usage import take_readings
 from probes.errors import UserError
 from probes.evidence import Finish, Reason
+from probes.evidence.process import Thread
 from probes.options import ENDED_BY_HARNESS, WatchOptions
 from probes.redact import known_secrets
 from probes.report import Report
@@ -89,6 +92,7 @@ class _Supervisor:
             self._recorder, self._roster, self._board.writes, announce, self._end
         )
         self._reason: Reason = "exited"
+        self._last_stacks: list[Thread] = []
         self._stop = threading.Event()
         self._requests = Requests(self._stop)
         self._leaks = LeakWatch(self._recorder, self._roster, self._requests, announce)
@@ -110,6 +114,8 @@ class _Supervisor:
         self._stop.set()
         if self._reason != "exited":
             self._monitor.note_output()
+            if self._reason == "max-memory":
+                self._note_last_stacks()
             self._job.end(gently=self._reason != "max-memory")
         self._listener.stop()
         monitor.join()
@@ -137,6 +143,16 @@ class _Supervisor:
                 self._reason, self._recorder.closed = reason, True
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGCHLD)
 
+    def _note_last_stacks(self) -> None:
+        """The job is frozen first, so that it takes no more memory while we read where it stands."""
+        readings = take_readings(self._job.freeze())
+        largest = max(readings, key=lambda pid: readings[pid].resident, default=self._job.pid)
+        with suppress(helper.HelperFailed):
+            for threads, _, _ in helper.stages(
+                "probes.collect.crowd:python_threads", largest, seconds=5
+            ):
+                self._last_stacks = self._recorder.clean(threads)
+
     def _hold(self, lifeline: int) -> None:
         os.read(lifeline, 1)
         self._end("detached")
@@ -153,6 +169,7 @@ class _Supervisor:
             reason=self._reason,
             status=status,
             signals=signals,
+            threads=self._last_stacks,
             oom_kills={name: kills[name] - self._kills_before.get(name, 0) for name in kills},
         )
 

@@ -6,17 +6,35 @@ from pathlib import Path
 import click
 
 from probes import folder
-from probes.rules import diagnose
-from repro.render import text
+from repro.render import dossier, html, markdown, searches, text
+from stress import results
 
 
 @click.command("report")
 @click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json", "markdown", "html"]),
+    default="text",
+    show_default=True,
+)
 def command(directory: Path, form: str) -> None:
-    """Print the diagnosis of an evidence folder, which may come from another machine."""
-    report = diagnose(folder.read_evidence(directory))
-    if form == "json":
-        sys.stdout.buffer.write(folder.as_json(report))
+    """Print the diagnosis in the folder of a run, a repeat, a bisection or a matrix.
+
+    The folder may come from another machine: nothing of the job's is needed.
+    """
+    found = dossier.load(directory)
+    if form == "text":
+        console = text.make_console(stderr=False)
+        if found.report:
+            text.show(found.report, console)
+        if found.result:
+            searches.show(found.result, console)
+    elif form == "json" and found.result:
+        sys.stdout.buffer.write(results.as_json(found.result))
+    elif form == "json" and found.report:
+        sys.stdout.buffer.write(folder.as_json(found.report))
     else:
-        text.show(report, text.make_console(stderr=False))
+        render = markdown.render if form == "markdown" else html.render
+        sys.stdout.buffer.write(render(found.for_sharing()).encode())

@@ -15,11 +15,7 @@ from repro.commands.shared import watch_options
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    help="A new or empty folder for the evidence.  [default: under ./repro-out]",
-)
+@telling.out_option
 @watch_options()
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 def command(out: Path | None, options: WatchOptions, words: tuple[str, ...]) -> None:

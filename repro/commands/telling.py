@@ -8,10 +8,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import click
+
 from probes import folder
 from probes.errors import UserError
 from probes.report import Report
 from repro.render.plain import printable
+
+out_option = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="A new or empty folder for the evidence.  [default: under ./repro-out]",
+)
 
 
 def choose_folder(out: Path | None) -> Path:

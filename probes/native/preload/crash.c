@@ -7,22 +7,15 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/un.h>
-#include <time.h>
 
 WRAPS(exit)
 WRAPS(_exit)
 
-/* The supervisor answers within seconds. This bounds the wait where it is stopped or stuck. */
-enum { PATIENCE_S = 30, SEND_PATIENCE_S = 5 };
-
-static struct sockaddr_un supervisor = {.sun_family = AF_UNIX};
 static int channel = -1;
 static atomic_int crashing_thread;
 static pid_t crashing_process;
@@ -35,9 +28,7 @@ static struct abort_message {
     char text[];
 } **abort_message;
 
-void find_supervisor(const char *folder) {
-    if (strlen(folder) + sizeof "/socket" <= sizeof supervisor.sun_path)
-        strcat(strcpy(supervisor.sun_path, folder), "/socket");
+__attribute__((constructor)) static void find_abort_message(void) {
     abort_message = dlsym(RTLD_DEFAULT, "__abort_msg");
     if (!abort_message) dlerror(); /* leave no stale error for the job to find */
 }
@@ -175,22 +166,6 @@ static void make_room_for_descriptors(void) {
     while (found) close(spare[--found]);
 }
 
-static bool reach_supervisor(void) {
-    channel = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    struct timeval patience = {.tv_sec = SEND_PATIENCE_S};
-    return channel >= 0 &&
-           setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
-           connect(channel, (struct sockaddr *)&supervisor, sizeof supervisor) == 0;
-}
-
-static void wait_for_release(void) {
-    struct timespec left = {.tv_sec = PATIENCE_S};
-    struct pollfd reply = {.fd = channel, .events = POLLIN};
-    if (channel < 0 || shutdown(channel, SHUT_WR) != 0) return;
-    /* The raw call counts `left` down, and is no point of thread cancellation. */
-    while (syscall(SYS_ppoll, &reply, 1, &left, NULL, 0) < 0 && errno == EINTR) {}
-}
-
 void report_crash(const struct fault *fault, bool dying) {
     sigset_t all, before;
     sigfillset(&all);
@@ -204,7 +179,7 @@ void report_crash(const struct fault *fault, bool dying) {
     }
     make_room_for_descriptors();
     if (dying) hold_other_threads(fault->info.si_signo);
-    if (reach_supervisor()) {
+    if ((channel = call_supervisor()) >= 0) {
         put_fault(fault);
         put_maps();
         put_last_words();
@@ -212,7 +187,7 @@ void report_crash(const struct fault *fault, bool dying) {
         int standard_error = dup(STDERR_FILENO);
         attempt(put_python_stacks);
         dup2(standard_error, STDERR_FILENO);
-        wait_for_release();
+        if (channel >= 0) await_supervisor(channel);
     }
     if (!dying) sigprocmask(SIG_SETMASK, &before, NULL);
 }

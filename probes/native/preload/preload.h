@@ -53,8 +53,12 @@ void restore_default_action(int number);
 void dump_python_stacks(void);
 const struct fault *fault_being_handled(void);
 
-/* crash.c */
+/* channel.c */
 void find_supervisor(const char *folder);
+int call_supervisor(void);
+void await_supervisor(int channel);
+
+/* crash.c */
 void yield_to_crash(void);
 void report_crash(const struct fault *fault, bool dying);
 

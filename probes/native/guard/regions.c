@@ -1,0 +1,113 @@
+/* Get guarded address space from the kernel, and give it back. */
+#include "guard.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* glibc reuses freed blocks of up to 32 MB, and a job would be far slower if each of its
+ * temporaries had to fault its pages in anew. So we keep a few too. */
+enum { SPARES = 32, LARGEST_SPARE = 32 << 20, MOST_SPARE_BYTES = 128 << 20 };
+/* A wrapped index reaches 2^31 elements back, and no element is wider than this. */
+enum { WIDEST_ELEMENT = 16 };
+
+static size_t page, spare_bytes;
+static struct block spares[SPARES];
+static unsigned next_spare;
+
+void prepare_regions(void) { page = (size_t)sysconf(_SC_PAGESIZE); }
+
+void tell_once(bool *told, const char *why) {
+    char message[160];
+    if (*told || !repro_tell) return;
+    *told = true;
+    snprintf(message, sizeof message, "unguarded\n%s", why);
+    repro_tell(message);
+}
+
+static size_t whole_pages(size_t size) { return (size + page - 1) & ~(page - 1); }
+
+/* Past our own wrappers and memray's, which would count the block a second time. */
+static void unmap(const struct block *block) { syscall(SYS_munmap, block->start, block->length); }
+
+size_t reach_before(size_t size) {
+    static bool told;
+    struct rlimit limit;
+    if (size <= HUGE_BLOCK) return 0;
+    if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+        tell_once(&told, "space before huge blocks would count against RLIMIT_AS, so none is kept");
+        return 0;
+    }
+    /* To have 2^31 elements at all, a block must be as large as its index can reach. */
+    return size < WIDEST_ELEMENT * HUGE_BLOCK ? whole_pages(size) : WIDEST_ELEMENT * HUGE_BLOCK;
+}
+
+static bool take_spare(struct block *block, size_t length) {
+    lock_table();
+    struct block *best = NULL;
+    for (struct block *spare = spares; spare < spares + SPARES; spare++)
+        if (spare->length >= length && spare->length <= 2 * length &&
+            (!best || spare->length < best->length))
+            best = spare;
+    if (best) {
+        *block = *best;
+        block->is_fresh = false;
+        spare_bytes -= best->length;
+        best->length = 0;
+    }
+    unlock_table();
+    return best != NULL;
+}
+
+static bool map_region(struct block *block, size_t reach, size_t usable) {
+    *block = (struct block){.length = reach + usable + page, .is_fresh = true};
+    long start = syscall(SYS_mmap, NULL, block->length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == -1) return false;
+    block->start = (char *)start;
+    if (mprotect(block->start + reach, usable, PROT_READ | PROT_WRITE) == 0) return true;
+    unmap(block);
+    return false;
+}
+
+bool place_block(struct block *block, size_t size, size_t alignment) {
+    static bool told;
+    if (size > SIZE_MAX / 4 || alignment > SIZE_MAX / 4) return false;
+    int error_number = errno;
+    size_t usable = whole_pages(size + (alignment > page ? alignment : 0));
+    bool is_placed = take_spare(block, usable + page) || map_region(block, reach_before(size), usable);
+    if (is_placed) {
+        uintptr_t end = (uintptr_t)block->start + block->length - page;
+        block->address = (char *)((end - size) & ~(alignment - 1));
+        block->size = size;
+        if (!(is_placed = remember_block(block))) {
+            unmap(block);
+            tell_once(&told, "so many blocks were live that further ones went unguarded");
+        }
+    }
+    errno = error_number;
+    return is_placed;
+}
+
+void release_block(const struct block *block) {
+    int error_number = errno;
+    if (block->length > LARGEST_SPARE) {
+        munmap(block->start, block->length); /* the usual way, so that the release is remembered */
+    } else {
+        lock_table();
+        struct block *slot = spares;
+        while (slot < spares + SPARES && slot->length) slot++;
+        while (slot == spares + SPARES || spare_bytes + block->length > MOST_SPARE_BYTES) {
+            slot = &spares[next_spare++ % SPARES];
+            if (slot->length) unmap(slot);
+            spare_bytes -= slot->length;
+            slot->length = 0;
+        }
+        *slot = *block;
+        spare_bytes += block->length;
+        unlock_table();
+    }
+    errno = error_number;
+}

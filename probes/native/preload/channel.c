@@ -1,0 +1,47 @@
+/* Reach the supervisor. With the supervisor gone, that fails at once and the job goes on. */
+#include "preload.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <time.h>
+
+/* The supervisor answers within seconds. These bound the wait where it is stopped or stuck. */
+enum { ANSWER_PATIENCE_S = 30, SEND_PATIENCE_S = 5 };
+
+static struct sockaddr_un supervisor = {.sun_family = AF_UNIX};
+
+void find_supervisor(const char *folder) {
+    if (strlen(folder) + sizeof "/socket" <= sizeof supervisor.sun_path)
+        strcat(strcpy(supervisor.sun_path, folder), "/socket");
+}
+
+int call_supervisor(void) {
+    int channel = supervisor.sun_path[0] ? socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0) : -1;
+    if (channel < 0) return -1;
+    struct timeval patience = {.tv_sec = SEND_PATIENCE_S};
+    if (setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+        connect(channel, (struct sockaddr *)&supervisor, sizeof supervisor) == 0)
+        return channel;
+    close(channel);
+    return -1;
+}
+
+void await_supervisor(int channel) {
+    struct timespec left = {.tv_sec = ANSWER_PATIENCE_S};
+    struct pollfd answer = {.fd = channel, .events = POLLIN};
+    if (shutdown(channel, SHUT_WR) != 0) return;
+    /* The raw call counts `left` down, and is no point of thread cancellation. */
+    while (syscall(SYS_ppoll, &answer, 1, &left, NULL, 0) < 0 && errno == EINTR) {}
+}
+
+/* For the guard library: send one short message, and hold still until it has been dealt with. */
+EXPORT void repro_tell(const char *message) {
+    int error_number = errno, channel = call_supervisor();
+    if (channel >= 0) {
+        if (send(channel, message, strlen(message), MSG_NOSIGNAL) > 0) await_supervisor(channel);
+        close(channel);
+    }
+    errno = error_number;
+}

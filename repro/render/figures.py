@@ -1,0 +1,144 @@
+"""The geometry of the HTML report's pictures. Every position is a percentage, so that a picture
+stretches with the page while its labels stay text."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from probes.evidence import Evidence
+from probes.evidence.growth import Sample
+from probes.report import Finding
+from probes.units import duration, size
+
+_MOST_EVENTS = 12
+# A part of the array picture that is any narrower can't be seen.
+_NARROWEST = 1.5
+
+
+class Line(NamedTuple):
+    name: str
+    points: str
+
+
+class Chart(NamedTuple):
+    title: str
+    top: str
+    middle: str
+    lines: list[Line]
+
+
+class Event(NamedTuple):
+    x: float
+    time: str
+    text: str
+
+
+class Timeline(NamedTuple):
+    charts: list[Chart]
+    events: list[Event]
+    end: str
+
+
+class ArrayPicture(NamedTuple):
+    start: float
+    width: float
+    landed: float
+    meant: float | None
+    limit: float | None
+    """Where a 32-bit index runs out."""
+    array: str
+    landed_text: str
+    meant_text: str
+
+
+def timeline(evidence: Evidence) -> Timeline | None:
+    whole, processes = evidence.timeline.total, evidence.timeline.processes
+    if len(whole) < 3:
+        return None
+    end = max(whole[-1].time, evidence.finish.time if evidence.finish else 0.0, 0.001)
+    series = [("whole job", whole)]
+    if len(processes) > 1:
+        for each in processes:
+            program = (
+                os.path.basename(each.process.command[0]) if each.process.command else "process"
+            )
+            series.append((f"{program} {each.process.pid}", each.samples))
+
+    def chart(
+        title: str, value: Callable[[Sample], float], label: Callable[[float], str], least: float
+    ) -> Chart:
+        top = _round_up(max([least, *(value(each) for _, samples in series for each in samples)]))
+        lines = [
+            Line(
+                name,
+                " ".join(
+                    f"{100 * s.time / end:.2f},{100 - 100 * value(s) / top:.1f}" for s in samples
+                ),
+            )
+            for name, samples in series
+        ]
+        return Chart(title, label(top), label(top / 2), lines)
+
+    charts = [
+        chart("Memory", lambda each: each.high, size, 1e6),
+        chart("Cores in use", lambda each: each.cpu, "{:g}".format, 1),
+        chart("Threads", lambda each: each.threads, "{:g}".format, 2),
+    ]
+    events = [
+        Event(min(100 * time / end, 100), duration(time), text) for time, text in _events(evidence)
+    ]
+    return Timeline(charts, events, duration(end))
+
+
+def _round_up(value: float) -> float:
+    unit = 10.0 ** math.floor(math.log10(value))
+    return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= value)
+
+
+def _events(evidence: Evidence) -> list[tuple[float, str]]:
+    events = [(each.time, f"process {each.process.pid} crashed") for each in evidence.crashes]
+    events += [
+        (
+            each.time,
+            f"{error.type} ended {f'process {each.process.pid}' if each.ends_process else each.thread}",
+        )
+        for each in evidence.uncaught
+        for error in each.chain[:1]
+    ]
+    events += [(each.time, "growth was examined") for each in evidence.growth]
+    for look in evidence.looks:
+        events += [
+            (look.time - look.quiet, "the last sign of progress"),
+            (look.time, "a close look"),
+        ]
+        events += [(look.resumed, "progress again")] if look.resumed else []
+    if evidence.finish and evidence.finish.reason not in ("exited", "detached"):
+        events.append((evidence.finish.time, f"repro ended the job ({evidence.finish.reason})"))
+    return sorted(events)[-_MOST_EVENTS:]
+
+
+def array_picture(finding: Finding) -> ArrayPicture | None:
+    """The array and the access, to scale along the address space."""
+    facts = finding.facts
+    if not {"bytes", "offset", "shape"} <= facts.keys() or facts["bytes"] <= 0:
+        return None
+    length, offset = facts["bytes"], facts["offset"]
+    low, high = min(offset, 0), max(offset, length)
+    scale = 100 / (high - low)
+    width = max(length * scale, _NARROWEST)
+    start = min(-low * scale, 100 - width)
+    rows, part = facts["shape"][0], "row" if len(facts["shape"]) > 1 else "element"
+    is_wrap = "first_bad_row" in facts
+    shape = " x ".join(f"{each:,}" for each in facts["shape"])
+    where = f"{size(-offset)} before it" if offset < 0 else f"{size(offset - length)} past its end"
+    return ArrayPicture(
+        start=start,
+        width=width,
+        landed=(offset - low) * scale,
+        meant=start + width * min(facts["row"] / rows, 1) if is_wrap else None,
+        limit=start + width * min(facts["first_bad_row"] / rows, 1) if is_wrap else None,
+        array=f"{facts['array'] or 'the array'}: {shape} {facts['dtype']}, {size(length)}",
+        landed_text=f"The access landed {where}",
+        meant_text=f"It was meant for {part} {facts['row']:,}" if is_wrap else "",
+    )

@@ -1,0 +1,33 @@
+"""A report as one HTML file, with no script and nothing to fetch."""
+
+import re
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from repro.render import figures
+from repro.render.dossier import Dossier
+
+
+def _prose(text: str) -> Markup:
+    """Escaped text in which `code` is set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def render(dossier: Dossier) -> str:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["prose"] = _prose
+    return templates.get_template("report.html.j2").render(
+        dossier=dossier,
+        report=dossier.report,
+        search=dossier.search,
+        timeline=dossier.evidence and figures.timeline(dossier.evidence),
+        array_picture=figures.array_picture,
+    )

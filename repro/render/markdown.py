@@ -1,0 +1,112 @@
+"""A report to paste into an issue."""
+
+import re
+
+from probes.report import Finding, Report
+from repro.render.dossier import Dossier, Search
+
+# GitHub takes 65,536 characters. The rest is for what the person wants to add.
+LIMIT = 60_000
+_MOST_ROWS = 60
+_LONGEST_SENTENCE = 1500
+_OUTPUT_LINES = 40
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$!]")
+
+
+def render(dossier: Dossier) -> str:
+    """Sections come in order of worth, and one that would pass the limit is cut or left out."""
+    report, search = dossier.report, dossier.search
+    sections = [f"## {_inline(dossier.headline)}"]
+    for at, finding in enumerate(report.findings if report else []):
+        sections.append(_finding(finding, has_heading=at > 0))
+    sections.append(f"### Command\n\n{_block(dossier.command[:4000], 'sh')}")
+    if search:
+        sections.append(_search(search))
+    if report:
+        sections.append(
+            f"### Environment\n\n{_table(['', ''], [list(row) for row in dossier.facts])}"
+        )
+        sections += _remarks(report)
+
+    page = ""
+    for section in sections:
+        if len(page) + len(section) < LIMIT * 0.8:
+            page += section + "\n\n"
+    for title, text in _appendices(report) if report else []:
+        room = (LIMIT - len(page)) // 3
+        page += f"<details><summary>{title}</summary>\n\n{_block(text[:room])}\n\n</details>\n\n"
+    return page.rstrip() + "\n"
+
+
+def _inline(text: str) -> str:
+    """Words as words: nothing in them becomes markup, a link or a mention. `Code` stays code."""
+    parts = re.split(r"(`[^`|]+`)(?!`)", " ".join(text[:_LONGEST_SENTENCE].split()))
+    parts[::2] = (_escaped(part) for part in parts[::2])
+    return re.sub(r"^([-+=]|\d+(?=[.)] ))", "\\g<0>&#8203;", "".join(parts))
+
+
+def _escaped(text: str) -> str:
+    text = _MARKUP.sub(r"\\\g<0>", text)
+    return re.sub(r"@|(?<=\\)#|:(?=//)|www(?=\.)", "\\g<0>&#8203;", text)
+
+
+def _block(text: str, language: str = "text") -> str:
+    text = re.sub(r"`{20,}", "`" * 20, text)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows[:_MOST_ROWS]]
+    table = "\n".join(
+        f"| {' | '.join(row if at == 1 else map(_inline, row))} |" for at, row in enumerate(lines)
+    )
+    hidden = len(rows) - _MOST_ROWS
+    return f"{table}\n\n{hidden:,} more rows are left out." if hidden > 0 else table
+
+
+def _finding(finding: Finding, has_heading: bool) -> str:
+    parts = [f"### {_inline(finding.summary)}"] * has_heading
+    parts.append(
+        f"**Cause:** `{finding.cause}`, {finding.confidence} (signature `{finding.signature}`)"
+    )
+    if finding.where:
+        lines = (
+            f"{each.file}:{each.line} in {each.function}\n    {each.source}".rstrip()
+            for each in finding.where[:4]
+        )
+        parts.append(_block("\n".join(lines)))
+    if finding.evidence:
+        parts.append("\n".join(f"- {_inline(line)}" for line in finding.evidence))
+    return "\n\n".join([*parts, f"**What to do:** {_inline(finding.advice)}"])
+
+
+def _search(search: Search) -> str:
+    parts = [f"### {search.title}", *map(_inline, search.sentences)]
+    return "\n\n".join([*parts, _table(search.headings, search.rows)] if search.rows else parts)
+
+
+def _remarks(report: Report) -> list[str]:
+    lost = [f"{each.probe}: {each.reason}. {each.remedy}" for each in report.unavailable]
+    return [
+        f"### {title}\n\n" + "\n".join(f"- {_inline(line)}" for line in lines)
+        for title, lines in (("Notes", report.notes), ("Probes that could not run", lost))
+        if lines
+    ]
+
+
+def _appendices(report: Report) -> list[tuple[str, str]]:
+    stacks = "\n\n".join(
+        "\n".join(
+            [
+                f"{stack.title}:",
+                *(f"  native  {line}" for line in stack.native),
+                *(f"  Python  {line}" for line in stack.python),
+            ]
+        )
+        for stack in report.stacks
+    )
+    output = "\n".join(report.output.splitlines()[-_OUTPUT_LINES:])[-4000:]
+    titled = (("The end of the output", output), ("Stacks, innermost frame first", stacks))
+    return [(title, text) for title, text in titled if text.strip()]
