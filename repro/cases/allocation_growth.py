@@ -6,19 +6,26 @@ from repro.cases import Arm, Case, Check, Fails, Works
 from repro.cases.growth import held_by, loses, stays_flat
 from repro.cases.releases import gensim_3_6
 
-TERMS, TOPICS = 25_000, 20
+# Few topics keep a round cheap, so that a busy machine still holds the pace.
+TERMS, TOPICS = 50_000, 10
 PROJECTION_BYTES = TERMS * TOPICS * 8
 
 # Ten seconds: long enough to tell steady growth from warm-up.
-ROUNDS, EVERY_S = 100, 0.1
+ROUNDS, EVERY_S = 80, 0.125
+
+# On matrices this narrow, BLAS threads only fight the workers for the cores.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 arm = partial(
     Arm,
     args=["--terms", TERMS, "--topics", TOPICS, "--rounds", ROUNDS, "--every", EVERY_S],
+    env=ONE_THREAD,
     max_memory="1.4GB",
-    memray="always",
+    # Traced from their start, three interpreters would spend as long on imports as on the work.
+    memray="window",
 )
 ours, theirs = "jobs/lsi_engine.py", "jobs/lsi_gensim.py"
+defect = {"ENGINE_DEFECT": "leaked-reference"}
 
 leaks = Fails("growth", "native-leak", loses(PROJECTION_BYTES), held_by("__reduce__"))
 works = Works(
@@ -39,7 +46,7 @@ CASE = Case(
     "allocation-growth",
     "An LSI worker grows by one projection a round: C code leaks a reference",
     [
-        arm("faulty", ours, leaks, engine=True, env={"ENGINE_DEFECT": "leaked-reference"}),
+        arm("faulty", ours, leaks, engine=True, env=ONE_THREAD | defect),
         arm("fixed", ours, works, engine=True),
         arm("upstream", theirs, leaks, **gensim_3_6(numpy="1.16.0", scipy="1.2.0")),
         arm("upstream-fixed", theirs, works, **gensim_3_6(numpy="1.16.1", scipy="1.2.0")),

@@ -27,4 +27,4 @@ def stays_flat(round_bytes: int) -> Check:
 
 
 def held_by(name: str) -> Check:
-    return Check(f"the holder is {name}", lambda run: name in run.facts["holder"])
+    return Check(f"the holder is {name}", lambda run: name in (run.facts["holder"] or ""))

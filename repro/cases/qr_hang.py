@@ -48,7 +48,11 @@ def arms(settings: Settings) -> list[Arm]:
             "jobs/factorize.py",
             expect,
             args=["--library", library, "--rows", rows, *provoke],
-            env={"OPENBLAS_NUM_THREADS": "1" if cured and trigger == "fork" else "2"},
+            env={
+                "OPENBLAS_NUM_THREADS": "1" if cured and trigger == "fork" else "2",
+                # A second malloc arena holds 64 MiB in reserve, which would meet the request.
+                "MALLOC_ARENA_MAX": "1",
+            },
             engine=library == "engine",
             stall=2,
             timeout=1800 if settings.full else 120,

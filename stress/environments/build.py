@@ -125,7 +125,9 @@ def _pip_install(environment: Environment, requirements: list[str], tools: Tools
         wheels = [f"--only-binary={name}" for name in BLAS_USERS]
         target = f"--python={environment.python}"
         purpose = f"install {' '.join(map(package_of, requirements))}"
-        tools.uv(purpose, "pip", "install", "--quiet", target, *wheels, *flags, "--", *requirements)
+        # Compiled now, or every trial would do it again where Python may not write bytecode.
+        command = ["pip", "install", "--quiet", "--compile-bytecode", target, *wheels, *flags]
+        tools.uv(purpose, *command, "--", *requirements)
 
     if pinned := [text for text in requirements if text.startswith("numpy==")]:
         # What has no wheel must be compiled against the pinned numpy, or it won't import. uv

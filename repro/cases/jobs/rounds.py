@@ -9,6 +9,9 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+# These import modules and start workers. Making up for that would begin the job with a rush.
+SLOW_FIRST_ROUNDS = 5
+
 
 def rounds(
     count: int, every_s: float, pids: Callable[[], list[int]] = lambda: [os.getpid()]
@@ -19,8 +22,10 @@ def rounds(
     """
     times: list[float] = []
     resident: list[int] = []
+    due = 0.0
     for number in range(count):
-        due = time.monotonic() + every_s
+        # A round that runs late is made up for by the next ones, so the pace holds through a pause.
+        due = every_s + (time.monotonic() if number < SLOW_FIRST_ROUNDS else due)
         yield number
         time.sleep(max(due - time.monotonic(), 0))
         times.append(time.monotonic())
