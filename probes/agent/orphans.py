@@ -23,9 +23,11 @@ _MARKS = 8_388_593
 # With more live blocks than this, one pass over the heap would stop the job for too long.
 _LARGEST_HEAP = 12_000_000
 _MOST_NEW = 100_000
-_GROUPS, _SAMPLES, _NEIGHBOURHOOD = 16, 4, 1500
+_GROUPS, _SAMPLES, _NEIGHBOURHOOD = 40, 8, 500
+# Each of these costs a comparison for every reference on the heap.
+_MOST_SUSPECTS = 12
 
-_FUNCTION = type(lambda: None)
+_FUNCTION, _FRAME = type(lambda: None), type(sys._getframe())
 _SHARED = (type, type(sys), type((lambda: None).__code__))
 
 
@@ -68,21 +70,18 @@ def _samples(marks: bytearray) -> list[tuple[str, int, list[Any]]]:
     new = _new_since(marks)
     groups: dict[str, list[Any]] = {}
     for thing in new:
-        groups.setdefault(_label(thing), []).append(thing)
-    plain = ("dict", "list", "set", "cell", "function", "frame", "weakref", "weakref.ReferenceType")
-    ranked = sorted(groups, key=lambda label: (label in plain, -len(groups[label])))
-    chosen = [label for label in ranked if len(groups[label]) > 1]
-    chosen = (
-        chosen[: _GROUPS - 4] + [label for label in chosen[_GROUPS - 4 :] if label in plain][:4]
-    )
-    return [
-        (
-            label,
-            len(groups[label]),
-            groups[label][:: max(len(groups[label]) // _SAMPLES, 1)][:_SAMPLES],
-        )
-        for label in chosen
-    ]
+        # Our own frames' cells are new too, and would tie all this into a cycle.
+        if type(thing).__name__ != "cell":
+            groups.setdefault(_label(thing), []).append(thing)
+    samples = []
+    for label in sorted(groups, key=lambda label: -len(groups[label]))[:_GROUPS]:
+        things = groups[label]
+        if len(things) > 1:
+            # Kinds often alternate, which even steps would miss. Golden-ratio steps don't.
+            places = {int(n * 0.618034 % 1 * len(things)) for n in range(_SAMPLES)}
+            chosen = things if len(things) <= _SAMPLES else [things[at] for at in sorted(places)]
+            samples.append((label, len(things), chosen))
+    return samples
 
 
 class _Neighbourhood:
@@ -90,6 +89,7 @@ class _Neighbourhood:
 
     def __init__(self) -> None:
         self.things: list[Any] = []
+        self._scales = sizes.Scales()
         self.index: dict[int, int] = {}
         self.edges: dict[int, list[int]] = {}
         self._namespaces = {
@@ -104,7 +104,7 @@ class _Neighbourhood:
             self.things.append(thing)
         return self.index[id(thing)]
 
-    def explore(self, start: int, scales: sizes.Scales) -> None:
+    def explore(self, start: int) -> None:
         waiting = deque([start])
         limit = len(self.things) + _NEIGHBOURHOOD
         while waiting and len(self.things) < limit:
@@ -112,8 +112,8 @@ class _Neighbourhood:
             if node in self.edges:
                 continue
             thing = self.things[node]
-            is_array = issubclass(type(thing), scales.ndarray)
-            children = scales.children(thing)[0] if is_array else gc.get_referents(thing)
+            is_array = issubclass(type(thing), self._scales.ndarray)
+            children = self._scales.children(thing)[0] if is_array else gc.get_referents(thing)
             self.edges[node] = [
                 self.add(child)
                 for child in children[: _NEIGHBOURHOOD // 4]
@@ -131,67 +131,73 @@ class _Neighbourhood:
             counts[target] -= 1
         return counts
 
-    def reached_from(self, starts: list[int], without: set[int]) -> set[int]:
-        reached = set(starts)
-        while starts:
-            fresh = set(self.edges.get(starts.pop(), ())) - reached - without
+    def reached_from(self, starts: set[int], without: set[int]) -> set[int]:
+        reached, waiting = set(starts), list(starts)
+        while waiting:
+            fresh = set(self.edges.get(waiting.pop(), ())) - reached - without
             reached |= fresh
-            starts.extend(fresh)
+            waiting.extend(fresh)
         return reached
+
+    def weight(self, nodes: set[int]) -> int:
+        return sum(self._scales.weigh(self.things[node]) for node in nodes)
 
 
 def find(marks: bytearray, reachable: set[int]) -> list[dict[str, object]]:
     """`reachable` holds the ids of objects that the walk from names has met."""
     samples = _samples(marks)  # first, or our own new objects would be among them
-    scales, near = sizes.Scales(), _Neighbourhood()
+    near = _Neighbourhood()
     groups = [(label, count, list(map(near.add, things))) for label, count, things in samples]
     del samples
-    for _, _, nodes in groups:
-        for node in nodes:
-            near.explore(node, scales)
-    outside = near.outside_references()
-    held = [node for node, count in enumerate(outside) if count > 0]
-    alive = near.reached_from(held[:], set())
-    suspects = [
-        node
-        for _, _, nodes in groups
-        for node in nodes
-        if outside[node] > 0 and id(near.things[node]) not in reachable
-    ]
-    leaked = _without_referrers(near, suspects)
-    shared = near.reached_from([node for node in held if node not in leaked], set())
+    sampled = [node for _, _, nodes in groups for node in nodes]
+    for node in sampled:
+        near.explore(node)
+
+    held = {node for node, count in enumerate(near.outside_references()) if count > 0}
+    alive = near.reached_from(held, set())
+    suspects = [node for node in sampled if node in held and id(near.things[node]) not in reachable]
+    suspects.sort(key=lambda node: -near.weight(near.reached_from({node}, held)))
+    leaked = _without_referrers(near, suspects[:_MOST_SUSPECTS])
+    shared = near.reached_from(held - leaked, set())
 
     found = []
     for label, count, nodes in groups:
-        for why, hits, kept in (
-            ("cycle", [node for node in nodes if node not in alive], alive),
-            ("leaked-reference", [node for node in nodes if node in leaked], shared),
-        ):
-            if hits:
-                members = near.reached_from(hits[:], kept)
-                weights = {node: scales.weigh(near.things[node]) for node in members}
-                heaviest = near.things[max(weights, key=weights.__getitem__)]
-                # Objects that reach one another are one cluster, however many were sampled.
-                same = [node for node in members if _label(near.things[node]) == label]
-                gained = round(count * len(hits) / len(nodes))
-                ring = _ring(near, hits[0]) if why == "cycle" else [near.things[hits[0]]]
-                if ring:
-                    found.append(
-                        {
-                            "why": why,
-                            "description": _describe_ring(ring) if why == "cycle" else label,
-                            "gained_count": gained,
-                            "gained_bytes": sum(weights.values()) * gained // len(same),
-                            "contents": sizes.type_name(type(heaviest)),
-                            "defined": _definitions(ring),
-                        }
-                    )
+        in_cycles = [node for node in nodes if node not in alive]
+        ring = _ring(near, in_cycles[0]) if in_cycles else []
+        if ring:
+            estimate = _estimate(near, label, count / len(nodes), in_cycles, alive)
+            found.append(
+                dict(
+                    estimate,
+                    why="cycle",
+                    description=_describe_ring(ring),
+                    defined=_definitions(ring),
+                )
+            )
+        lost = [node for node in nodes if node in leaked]
+        if lost:
+            estimate = _estimate(near, label, count / len(nodes), lost, shared)
+            found.append(dict(estimate, why="leaked-reference", description=label))
     return found
+
+
+def _estimate(
+    near: _Neighbourhood, label: str, scale: float, hits: list[int], kept: set[int]
+) -> dict[str, object]:
+    """How many such objects there are, and how much only they hold. A sample stands for `scale`."""
+    members = near.reached_from(set(hits), kept)
+    heaviest = max(members, key=lambda node: near.weight({node}))
+    alike = sum(_label(near.things[node]) == label for node in members)  # samples may reach others
+    count = round(scale * len(hits))
+    return {
+        "gained_count": count,
+        "gained_bytes": near.weight(members) * count // alike,
+        "contents": sizes.type_name(type(near.things[heaviest])),
+    }
 
 
 def _without_referrers(near: _Neighbourhood, nodes: list[int]) -> set[int]:
     """Those that no tracked object refers to. Only C code can hold the references that they have."""
-    nodes = nodes[:8]  # each one costs a comparison for every reference on the heap
     if not nodes:
         return set()
     wanted = tuple(near.things[node] for node in nodes)
@@ -215,42 +221,35 @@ def _ring(near: _Neighbourhood, start: int) -> list[Any]:
     return []
 
 
+def _link(ring: list[Any], at: int) -> str:
+    """The attribute that leads on from one object of a ring, perhaps by way of its dictionary."""
+    ahead = [ring[(at + step) % len(ring)] for step in (1, 2)]
+    fields = sizes.attributes(ring[at])
+    return next((name for each in ahead for name, value in fields.items() if value is each), "")
+
+
 def _describe_ring(ring: list[Any]) -> str:
-    steps = []
-    for at, thing in enumerate(ring):
-        if type(thing) is dict and at and sizes.attributes(ring[at - 1]).keys() == thing.keys():
-            continue  # an instance's own dictionary
-        ahead = [ring[(at + step) % len(ring)] for step in (1, 2)]
-        fields = sizes.attributes(thing)
-        names = [name for target in ahead for name, value in fields.items() if value is target]
-        steps.append(type(thing).__name__ + (f".{names[0]}" if names else ""))
+    steps = [
+        ".".join(filter(None, [type(thing).__name__, _link(ring, at)]))
+        for at, thing in enumerate(ring)
+        if not (
+            type(thing) is dict and at and sizes.attributes(ring[at - 1]).keys() == thing.keys()
+        )
+    ]
     return " -> ".join([*steps, type(ring[0]).__name__])
 
 
 def _definitions(ring: list[Any]) -> list[dict[str, object]]:
-    """For each link, the function that sets it, and the link's name as its `source`."""
+    """For each link, the function that sets it, with the link's name as its `source`."""
     places = []
     for at, thing in enumerate(ring):
         kind = type(thing)
         maker = (
             thing if kind is _FUNCTION else type.__dict__["__dict__"].__get__(kind).get("__init__")
         )
-        code = (
-            thing.f_code
-            if kind is type(sys._getframe())
-            else maker.__code__
-            if type(maker) is _FUNCTION
-            else None
-        )
-        if code:
-            ahead = [ring[(at + step) % len(ring)] for step in (1, 2)]
-            names = [
-                name
-                for target in ahead
-                for name, value in sizes.attributes(thing).items()
-                if value is target
-            ]
-            places.append(
-                dict(frames.describe(code, code.co_firstlineno), source=next(iter(names), ""))
-            )
+        if kind is _FRAME:
+            places.append(frames.describe(thing.f_code, thing.f_lineno))
+        elif type(maker) is _FUNCTION:
+            place = frames.describe(maker.__code__, maker.__code__.co_firstlineno)
+            places.append(dict(place, source=_link(ring, at)))
     return places

@@ -33,7 +33,8 @@ def type_name(kind: type) -> str:
         type.__dict__["__module__"].__get__(kind),
         type.__dict__["__name__"].__get__(kind),
     )
-    return str(name if module in ("builtins", "__main__") else f"{module}.{name}")
+    is_bare = type(module) is not str or module in ("builtins", "__main__")
+    return str(name if is_bare else f"{module}.{name}")
 
 
 def _step(length: int) -> int:

@@ -19,8 +19,32 @@ _THREAD_LOCKS = ("_thread.lock", "_thread.RLock")
 
 # Calls that only wait for, ask after or tell of another thread or process.
 _WAITING = frozenset(
-    "sleep get get_nowait wait join poll acquire is_alive is_set ready done empty full qsize "
-    "active_count len any all sum print info debug warning flush".split()
+    [
+        "sleep",
+        "get",
+        "get_nowait",
+        "wait",
+        "join",
+        "poll",
+        "acquire",
+        "is_alive",
+        "is_set",
+        "ready",
+        "done",
+        "empty",
+        "full",
+        "qsize",
+        "active_count",
+        "len",
+        "any",
+        "all",
+        "sum",
+        "print",
+        "info",
+        "debug",
+        "warning",
+        "flush",
+    ]
 )
 
 

@@ -19,7 +19,19 @@ _LITTLE_MEMORY = 2_000_000
 
 # A loop that makes any other call may be asking the outside world for news.
 _INWARD_CALLS = frozenset(
-    "sched_yield futex mmap munmap mprotect madvise mbind brk sigprocmask wait4 waitid".split()
+    [
+        "sched_yield",
+        "futex",
+        "mmap",
+        "munmap",
+        "mprotect",
+        "madvise",
+        "mbind",
+        "brk",
+        "sigprocmask",
+        "wait4",
+        "waitid",
+    ]
 )
 
 # Library threads that wake on a timer only to look after others, as (end of path, function).

@@ -35,7 +35,8 @@ class Places:
         places = [frame.place for stack in stacks for frame in stack]
         places.sort(key=lambda place: self.tier(place.file))
         own = [place for place in places if self.tier(place.file) != LIBRARY]
-        beside = [place for place in related if self.tier(place.file) != LIBRARY]
+        best = self.tier(own[0].file) if own else NEARBY
+        beside = [place for place in related if self.tier(place.file) <= best]
         return [*own[:1], *beside, *own[1:6], *places[len(own) :][:3]]
 
     def has_own(self, frames: Iterable[Frame]) -> bool:
@@ -52,4 +53,13 @@ def short(place: Place | Frame) -> str:
 
 def native_name(frame: NativeFrame) -> str:
     library = library_name(frame.library)
-    return library if frame.symbol in ("", "???") else f"{frame.symbol} in {library}"
+    return library if frame.symbol in ("", "???") else f"{_demangled(frame.symbol)} in {library}"
+
+
+def _demangled(symbol: str) -> str:
+    """Cython puts each enclosing package, module and class before a name, with its length."""
+    prefix = re.match(r"__pyx_(?:fuse_[\d_]+__pyx_)?(?:f|pf|pw)_", symbol)
+    name = symbol[prefix.end() :] if prefix else ""
+    while (length := re.match(r"\d+", name)) and name[length.end() + int(length[0]) :][:1] == "_":
+        name = name[length.end() + int(length[0]) + 1 :]
+    return name.lstrip("0123456789") or symbol

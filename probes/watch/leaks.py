@@ -156,8 +156,7 @@ class LeakWatch:
             not has_grown
             or not before
             or not after
-            or stop.is_set()
-            and not ended
+            or (stop.is_set() and not ended)
             or (ended and ended.get("importing"))
         ):
             return None

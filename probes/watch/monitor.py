@@ -21,7 +21,7 @@ _EARLY_BEAT_S, _LATE_BEAT_S, _EARLY_S = 0.2, 1.0, 60.0
 # A job can allocate gigabytes a second, so a limit needs a quicker eye.
 _LIMIT_BEAT_S = 0.05
 # With many processes and threads the beat slows, to keep sampling at this share of one core.
-_CPU_BUDGET = 0.01
+_CPU_BUDGET, _GRACE_S = 0.008, 30.0
 # Events are saved as they happen. This is for the samples, which matter less as they get more.
 _SAVE_EVERY_S, _SAVE_AT_LEAST_S = 5.0, 60.0
 # The room left under each limit is read again once the job's size has changed by this share.
@@ -58,9 +58,12 @@ class Monitor:
                     return
                 if time.monotonic() >= due:
                     beat = _EARLY_BEAT_S if self._recorder.now() < _EARLY_S else _LATE_BEAT_S
-                    due, started = time.monotonic() + beat, self._own_time()
+                    due = time.monotonic() + beat
                     self._beat()
-                    due += min(max((self._own_time() - started) / _CPU_BUDGET - beat, 0), 2.0)
+                    due += min(
+                        max(self._own_time() / _CPU_BUDGET - self._recorder.now() - _GRACE_S, 0),
+                        2.0,
+                    )
 
     def _own_time(self) -> float:
         """Less what measuring shared pages took, which has a budget of its own."""

@@ -6,7 +6,7 @@ import sys
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _here]
 
-if sys.version_info >= (3, 7) and "REPRO_CHANNEL" in os.environ:  # noqa: UP036
+if sys.version_info >= (3, 7) and "REPRO_CHANNEL" in os.environ:
     try:
         _package = sys.modules["_repro_agent"] = type(sys)("_repro_agent")
         _package.__path__ = [os.path.join(os.path.dirname(os.path.realpath(__file__)), os.pardir)]
