@@ -1,4 +1,8 @@
-"""The pytest plugin: the `watched` fixture and the `isolated` marker. See docs/pytest.md."""
+"""The pytest plugin: the `watched` fixture and the `isolated` marker. See docs/pytest.md.
+
+PYTEST_DONT_REWRITE: an isolated session imports this before pytest starts, which pytest would
+warn of, and `-W error` would make that fatal.
+"""
 
 import sys
 from typing import Any

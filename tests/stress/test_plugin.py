@@ -69,7 +69,13 @@ def test_each_isolated_test_has_its_own_result_and_the_run_goes_on(pytester):
     pytester.makeconftest("def pytest_addoption(parser): parser.addoption('--flavour')")
     later = "import pytest\ndef test_after(): assert pytest.kept.exists()"
     pytester.makepyfile(test_a=SUITE, test_b=later)
-    cases = run_suite(pytester, "--flavour=plum", "-ojunit_logging=all", "-ojunit_family=xunit1")
+    cases = run_suite(
+        pytester,
+        "--flavour=plum",
+        "-Werror::pytest.PytestWarning",
+        "-ojunit_logging=all",
+        "-ojunit_family=xunit1",
+    )
 
     assert verdicts(cases) == {
         "test_before": [],
