@@ -25,7 +25,7 @@ AFFECTED_PIN = "scipy==1.17.1"
 # OpenBLAS asks for a work buffer of 32 MiB, and asks again for ever if it is refused.
 TIGHT_MIB, AMPLE_MIB = 16, 512
 
-# About one fork in six does it, so a hundred can't all miss.
+# In trials the hang came within 30 forks, and mostly within ten.
 FORKS = 100
 
 # Rounding leaves 1e-13 at the full size. A wrong factor leaves errors near 1.
@@ -60,17 +60,15 @@ def arms(settings: Settings) -> list[Arm]:
             **more,
         )
 
-    # A fork can also strand the pool just as a call returns, and then no matrix is in play.
-    hangs = Fails(
-        "hang",
-        "blas-stall",
-        Check("OpenBLAS serves the call", lambda run: run.facts["vendor"] == "openblas"),
-        Check("it names the fork", lambda run: "fork" in run.report.findings[0].summary)
-        if trigger == "fork"
-        else Check(
+    in_openblas = Check("OpenBLAS serves the call", lambda run: run.facts["vendor"] == "openblas")
+    telling = {
+        "memory": Check(
             f"the matrix is {rows:,} x {COLUMNS}", lambda run: run.facts["shape"] == [rows, COLUMNS]
         ),
-    )
+        # A fork can strand the pool just as a call returns, and then no matrix is in play.
+        "fork": Check("it names the fork", lambda run: "fork" in run.report.findings[0].summary),
+    }
+    hangs = Fails("hang", "blas-stall", in_openblas, telling[trigger])
     works = Works(
         Check(f"Q is {rows:,} x {COLUMNS}", lambda run: run.measured["shape"] == [rows, COLUMNS]),
         Check("Q R equals the matrix", lambda run: run.measured["residual"] < TOLERANCE),

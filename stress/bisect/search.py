@@ -15,7 +15,7 @@ DOUBT = 0.001
 # that shows there in one run of three then escapes once in 650 searches.
 RETRIES_AT_HIGH = 15
 
-# A timeout or a kill from outside may be chance, so a value gets this many runs to give a verdict.
+# A timeout or another failure may be chance, so a value that hides the limit gets this many runs.
 ATTEMPTS = 2
 
 # Between two values that give no verdict, the rest seldom do. This many are tried in all.
@@ -101,9 +101,10 @@ class Search:
         bad = min(self.runs("same"))
         return max((value for value in self.runs("pass") if value < bad), default=None)
 
-    def _untestable(self) -> set[int]:
-        undecided = {value for value, n in self.runs("inconclusive").items() if n >= ATTEMPTS}
-        return (undecided | set(self.runs("other"))) - set(self.runs("pass") + self.runs("same"))
+    def _untestable(self) -> Counter[int]:
+        """The runs at values that have neither passed nor failed as the target does."""
+        decided = self.runs("pass") + self.runs("same")
+        return Counter(each.value for each in self.seen if each.value not in decided)
 
     def _belief(self, passes: Counter[int], failures: Counter[int]) -> Belief:
         target = self.target
@@ -117,10 +118,12 @@ class Search:
         floor = self.low - 1 if good is None else good
         blocked = sorted(value for value in untestable if floor < value < bad)
         # An untestable value leaves the belief as it was, so the belief can't steer round it.
-        if blocked and (detours := _around(floor, blocked, bad)):
-            return detours[:count]
+        if blocked:
+            edges = [value for value in {blocked[0], blocked[-1]} if untestable[value] < ATTEMPTS]
+            if detours := _around(floor, blocked, bad) or sorted(edges):
+                return detours[:count]
         if good is None:
-            return [] if blocked or bad == self.low else [self.low]
+            return []
 
         belief = self._belief(passes, failures)
         is_closed = bool(blocked) or bad == good + 1

@@ -102,6 +102,16 @@ def test_values_with_no_verdict_leave_a_gap_and_no_guess():
     assert run(observe, 1, 1000)[0] == Limit(300, 600, settled=True)
 
 
+@pytest.mark.parametrize("conclusive", [True, False], ids=["another failure", "a timeout"])
+@pytest.mark.parametrize("unlucky", [599, 600])
+def test_one_mishap_at_the_limit_does_not_hide_it(unlucky, conclusive):
+    mishaps = {unlucky: Observation(unlucky, "mishap", conclusive)}
+    otherwise = failing(lambda value: value >= 600)
+    limit, _ = run(lambda value: mishaps.pop(value, None) or otherwise(value), 1, 1000)
+    assert limit == Limit(599, 600, settled=True)
+    assert not mishaps
+
+
 def test_a_search_that_runs_out_of_trials_says_so(monkeypatch):
     monkeypatch.setattr(search_module, "MAX_TRIALS", 8)
     limit, _ = run(failing(lambda value: value >= 600_000), 1, 1_000_000)
