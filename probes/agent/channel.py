@@ -11,28 +11,21 @@ _TOO_MANY_FILES = 24  # errno.EMFILE
 # Far longer than a running supervisor needs. It matters only where that is stopped.
 _PATIENCE_S = 2.0
 
-# A process that has run out of descriptors must still be able to say so. The spare one sits just
-# under the usual limit, so that the job's own get the numbers that they would have had.
-_SPARE_NUMBER = 1023
-_spare: list[tuple[int, os.stat_result]] = []
+# A process that has run out of descriptors must still be able to say so. The spare one is under any
+# limit that a job would set, and above the numbers that scripts and shells pick by hand.
+_SPARE_NUMBER = 31
+_spare: list[os.stat_result] = []
 
 
 def keep_spare_descriptor() -> None:
-    number = min(_SPARE_NUMBER, os.sysconf("SC_OPEN_MAX") - 1)
     try:
-        os.fstat(number)
+        os.fstat(_SPARE_NUMBER)
     except OSError:
         opened = os.open(os.path.dirname(__file__), os.O_PATH)
-        if opened != number:
-            os.dup2(opened, number, inheritable=False)
+        if opened != _SPARE_NUMBER:
+            os.dup2(opened, _SPARE_NUMBER, inheritable=False)
             os.close(opened)
-        _spare.append((number, os.fstat(number)))
-
-
-def _give_up_spare() -> None:
-    number, identity = _spare.pop()
-    if os.path.samestat(os.fstat(number), identity):  # else the job has put its own file there
-        os.close(number)
+        _spare.append(os.fstat(_SPARE_NUMBER))
 
 
 def _new_socket() -> _socket.socket:
@@ -41,7 +34,8 @@ def _new_socket() -> _socket.socket:
     except OSError as error:
         if error.errno != _TOO_MANY_FILES or not _spare:
             raise
-    _give_up_spare()
+    if os.path.samestat(os.fstat(_SPARE_NUMBER), _spare.pop()):  # else the job has taken the number
+        os.close(_SPARE_NUMBER)
     return _socket.socket(_socket.AF_UNIX)
 
 
@@ -58,6 +52,9 @@ def send(
             connection.shutdown(_socket.SHUT_WR)
             return connection.recv(4096) if wait else b""
         finally:
+            used_the_spare = connection.fileno() == _SPARE_NUMBER
             connection.close()
+            if used_the_spare:
+                keep_spare_descriptor()
     except OSError:
         return b""

@@ -13,7 +13,7 @@ import time
 from . import channel, frames, uncaught
 
 # Enough to get from multiprocessing's depths to the job's own line.
-_FORK_FRAMES = 30
+_FRAMES = 30
 _MOST_THREADS = 32
 
 _last_fork: dict[str, object] = {}
@@ -44,29 +44,32 @@ def _say_hello(fork: dict[str, object] | None = None) -> None:
     channel.send("hello", hello)
 
 
-def _before_fork() -> None:
-    """Note where each thread stands. The others won't exist in the child, but their locks will."""
-    stacks = sys._current_frames()
-    own = stacks.pop(_thread.get_ident(), None)
+def _other_threads() -> list[dict[str, object]]:
     known = getattr(sys.modules.get("threading"), "_active", {})
-    others = [
+    stacks = sys._current_frames()
+    del stacks[_thread.get_ident()]  # this very frame: a cycle would keep the job's frames alive
+    return [
         {
             "tid": getattr(known.get(ident), "_native_id", None) or 0,
             "name": str(getattr(known.get(ident), "_name", "")),
-            "python": frames.of_stack(frame, _FORK_FRAMES),
+            "python": frames.of_stack(frame, _FRAMES),
         }
         for ident, frame in list(stacks.items())[:_MOST_THREADS]
     ]
-    _last_fork.update(
-        time=time.monotonic(), frames=frames.of_stack(own, _FORK_FRAMES), others=others
-    )
-    del own  # this very frame: a cycle would keep the job's frames alive
+
+
+def _before_fork() -> None:
+    """Note where each thread stands. The others won't exist in the child, but their locks will."""
+    own = frames.of_stack(sys._getframe(), _FRAMES)
+    _last_fork.update(time=time.monotonic(), frames=own, others=_other_threads())
 
 
 def _at_exit() -> None:
+    """Daemon threads are about to lose their Python stacks, and may crash after that."""
     uncaught.report_missed()
+    has_numpy = "numpy" in sys.modules
     # The supervisor reads which BLAS serves numpy from our memory, so that must still exist.
-    channel.send("exiting", {"numpy": "numpy" in sys.modules}, wait="numpy" in sys.modules)
+    channel.send("exiting", {"numpy": has_numpy, "threads": _other_threads()}, wait=has_numpy)
 
 
 def _serve(kind: str, patience: float) -> None:

@@ -121,8 +121,8 @@ class Crash(Struct, kw_only=True, omit_defaults=True):
     last_words: str = ""
     """The end of what this process wrote to its standard error."""
     faulthandler: str = ""
-    exiting: bool = False
-    """The interpreter had begun to shut down."""
+    left_behind: list[Thread] | None = None
+    """If the interpreter had begun to shut down: the threads that were still running then."""
     memory: MemoryState | None = None
     mapped_file: MappedFile | None = None
     instruction: Instruction | None = None

@@ -32,6 +32,12 @@ class Timeline(Struct):
     total: list[Sample] = []
     """The whole tree. Pages that processes share are counted once."""
     processes: list[Series] = []
+    importing_until: float = 0.0
+    """When a rise was last found to be only the import of a library."""
+
+    @property
+    def after_imports(self) -> list[Sample]:
+        return [sample for sample in self.total if sample.time >= self.importing_until]
 
 
 class Limit(Struct, frozen=True):

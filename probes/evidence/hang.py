@@ -119,6 +119,8 @@ class Look(Struct, omit_defaults=True):
     processes: list[ProcessLook]
     talking: bool = False
     """The job was idle, but still printed."""
+    changing: bool = False
+    """A process started or ended meanwhile."""
     detailed: bool = False
     """It went on to native stacks and locks, which stops each process for a moment."""
     resumed: float | None = None

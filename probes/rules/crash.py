@@ -80,15 +80,10 @@ def stacks_of(crash: Crash) -> list[list[Frame]]:
     """The faulting thread first. If it runs none of the job's code, its starter's line will do."""
     own = crash.thread
     others = sorted(crash.threads, key=lambda each: not _is_in_same_library(each, crash))
-    parents = [each.python for each in crash.parent_threads]
-    fork = [crash.process.fork.frames] if crash.process.fork else []
-    return [
-        own.python,
-        own.origin,
-        *(each.python for each in others if each is not own),
-        *parents,
-        *fork,
-    ]
+    others += sorted(crash.left_behind or (), key=lambda each: each.tid != crash.tid)
+    stacks = [own.python, own.origin, *(each.python for each in others if each is not own)]
+    stacks += [each.python for each in crash.parent_threads]
+    return stacks + ([crash.process.fork.frames] if crash.process.fork else [])
 
 
 def _is_in_same_library(thread: Thread, crash: Crash) -> bool:

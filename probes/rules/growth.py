@@ -17,7 +17,7 @@ _UNEXAMINED_S = 10.0
 
 
 def growth_findings(evidence: Evidence, places: Places, ended_well: bool) -> list[Finding]:
-    samples = evidence.timeline.total
+    samples = evidence.timeline.after_imports
     run = samples[-1].time if samples else 0.0
     shortest = _SHARE_OF_RUN * run if ended_well else 0.0
     slack = max(_LAST_S, _LAST_SHARE * run) if evidence.finish else 0.0
@@ -26,10 +26,12 @@ def growth_findings(evidence: Evidence, places: Places, ended_well: bool) -> lis
     if trend is None:
         return []
     probes = [each for each in evidence.growth if each.time >= trend.start]
-    # An examination from the first half may have caught some earlier phase, such as loading.
-    probes = [each for each in probes if each.time >= trend.start + trend.seconds / 2] or probes[
-        -1:
-    ]
+    # An examination at another pace, in the first half, caught some earlier phase such as loading.
+    probes = [
+        each
+        for each in probes
+        if each.time >= trend.start + trend.seconds / 2 or _keeps_pace(each, memory)
+    ] or probes[-1:]
     scenes = [Examination(probe, evidence, places) for probe in reversed(probes)]
     if threads and (leak := _thread_leak(scenes[:1], threads, memory)):
         return [leak]
@@ -51,6 +53,10 @@ def growth_findings(evidence: Evidence, places: Places, ended_well: bool) -> lis
             memory,
         )
     ]
+
+
+def _keeps_pace(probe: GrowthProbe, trend: Trend | None) -> bool:
+    return trend is not None and 0.5 < probe.gained / (trend.rate * probe.seconds or 1) < 1.5
 
 
 def nearest_limit(evidence: Evidence) -> Limit | None:

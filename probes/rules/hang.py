@@ -24,13 +24,13 @@ def explain_look(look: Look, evidence: Evidence, places: Places) -> list[Finding
     scene = Standstill(evidence, look, places)
     if not look.detailed:
         return []
-    if is_held_up(scene.parties):
-        # A cycle or a missing pool holds whatever else has happened, so a death can't explain it.
-        if proved := deadlocks.lock_cycle(scene) or forks.fork_unsafe(scene):
-            return [proved]
+    is_still = is_held_up(scene.parties) and not look.changing
+    # A cycle or a missing pool holds whatever else has happened, so a death can't explain it.
+    if is_still and (proved := deadlocks.lock_cycle(scene) or forks.fork_unsafe(scene)):
+        return [proved]
     if stalled := blas.blas_stall(scene):
         return [stalled]
-    if not is_held_up(scene.parties):
+    if not is_still:
         return []
     if died := workers.dead_worker(scene):
         return died

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from probes.evidence import Run
 from probes.evidence.process import Frame, NativeFrame
 from probes.libraries import library_name
@@ -16,7 +18,7 @@ OWN, NEARBY, LIBRARY = range(3)
 
 class Places:
     def __init__(self, run: Run) -> None:
-        scripts = [word for word in run.command if word.endswith(".py") and " " not in word]
+        scripts = [word for word in run.command if word.endswith(".py")]
         self._scripts = [os.path.normpath(os.path.join(run.directory, each)) for each in scripts]
         folders = (run.directory, *map(os.path.dirname, self._scripts))
         self._folders = tuple(os.path.join(folder, "") for folder in folders)
@@ -33,6 +35,17 @@ class Places:
         """The job's own line in the first stack that has one, then the related lines, then the
         rest of its own, and last the innermost few of its libraries'."""
         places = [frame.place for stack in stacks for frame in stack]
+        # A worker's copy of a function from the main script no longer says which file that was.
+        tops = [
+            each.file
+            for each in places
+            if each.function == "<module>" and self.tier(each.file) != LIBRARY
+        ]
+        script = [*self._scripts, *tops[-1:]][-1:]
+        places = [
+            replace(each, file=script[0]) if each.file == "<dynamic-code>" and script else each
+            for each in places
+        ]
         places.sort(key=lambda place: self.tier(place.file))
         own = [place for place in places if self.tier(place.file) != LIBRARY]
         best = self.tier(own[0].file) if own else NEARBY

@@ -147,7 +147,7 @@ def cxx_terminate(crash: Crash) -> Claim | None:
 def thread_at_exit(crash: Crash) -> Claim | None:
     """Another thread failed in native code while the main one was tearing the process down."""
     main = next((each for each in crash.threads if each.tid == crash.process.pid), None)
-    is_leaving = crash.exiting or (
+    is_leaving = crash.left_behind is not None or (
         main and any(_SHUTDOWN.match(each.symbol) for each in main.native)
     )
     blames_daemon = "at interpreter shutdown, possibly due to daemon threads" in crash.last_words

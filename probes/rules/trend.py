@@ -11,6 +11,7 @@ from probes.evidence.growth import Sample
 _PARTS = 5
 # No step may be smaller than this share of the mean step, or it is a jump and then a plateau.
 _STEADINESS = 0.3
+_EVEN = 0.6
 # Anything shorter is just something being loaded.
 SHORTEST_S = 2.5
 # Interpreters and allocators drift by tens of megabytes, and large jobs by a few percent.
@@ -28,6 +29,8 @@ class Trend(NamedTuple):
     last: float
     rate: float
     """A second."""
+    evenness: float
+    """The smallest step of the floor, as a share of the largest."""
 
     @property
     def seconds(self) -> float:
@@ -51,12 +54,16 @@ def _find(
     if len(points) < _PARTS:
         return None
     for end in dict.fromkeys(points[-1][0] - slack * share / 4 for share in range(5)):
-        length = end - points[0][0]
+        length, rises = end - points[0][0], []
         while length >= max(shortest, SHORTEST_S):
             trend = _steady([point for point in points if end - length <= point[0] <= end])
             if trend and trend.rate * trend.seconds >= least(trend.first):
-                return None if _was_there_before(points, trend) else trend
+                rises.append(trend)
             length *= 0.8
+        if rises:
+            # A long stretch may take in a start-up that rose at another pace.
+            trend = next((each for each in rises if each.evenness >= _EVEN), rises[0])
+            return None if _was_there_before(points, trend) else trend
     return None
 
 
@@ -78,7 +85,7 @@ def _steady(points: list[Point]) -> Trend | None:
     # The median of slopes over half the stretch, which neither stairs nor a warm-up can tilt much.
     pairs = zip(points, points[len(points) // 2 :], strict=False)
     slopes = sorted((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairs if b[0] > a[0])
-    return Trend(start, end, floors[0], points[-1][1], slopes[len(slopes) // 2])
+    return Trend(start, end, floors[0], points[-1][1], slopes[len(slopes) // 2], min(steps) / max(steps))
 
 
 def _was_there_before(points: list[Point], trend: Trend) -> bool:

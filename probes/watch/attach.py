@@ -49,15 +49,18 @@ def attach(pid: int, out: Path) -> Report:
     run = machine.describe_run(command, pid, WatchOptions(), variables)
     run.attached = True
     recorder = Recorder(out.absolute(), run, known_secrets(command, variables), time.monotonic())
-    roster, pids = (
-        Roster(recorder),
-        [each for each in procfs.with_descendants([pid]) if each != os.getpid()],
-    )
+    roster = Roster(recorder)
+
+    def members() -> list[int]:
+        ours = procfs.with_descendants([os.getpid()])
+        return [each for each in procfs.with_descendants([pid]) if each not in ours]
+
+    pids = members()
     sampler = Sampler(recorder, roster)
     sampler.sample(pids)
     written = _bytes_written(pids)
     if look := look_at(
-        pids, recorder, roster, Look(recorder.now(), _LOOK_S, 0.0, []), in_full=True
+        members, recorder, roster, Look(recorder.now(), _LOOK_S, 0.0, []), in_full=True
     ):
         look.talking = _bytes_written(pids) != written
         recorder.add(look)

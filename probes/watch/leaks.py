@@ -71,7 +71,7 @@ class LeakWatch:
 
     def _trend(self) -> Trend | None:
         with self._recorder.lock:
-            samples = list(self._recorder.evidence.timeline.total)
+            samples = self._recorder.evidence.timeline.after_imports
         shortest = min(self._recorder.now() * _SHARE_OF_RUN, _LONGEST_WAIT_S)
         memory = memory_trend(samples, 0)
         if memory and self._is_urgent(memory):
@@ -94,12 +94,18 @@ class LeakWatch:
             self._announce(f"{explanation} {rate}".strip())
 
     def _examine(self, trend: Trend, stop: threading.Event) -> bool:
-        first, last = self._ticks[0], self._ticks[-1]
-        pids = [pid for pid in last.readings if pid in first.readings]
+        ticks = list(self._ticks)
+        first, last = ticks[0], ticks[-1]
+        gains = {
+            pid: now.resident
+            - next(each.readings[pid] for each in ticks if pid in each.readings).resident
+            for pid, now in last.readings.items()
+        }
+        pids = list(gains)
         if not pids:
             return False
-        gains = {pid: last.readings[pid].resident - first.readings[pid].resident for pid in pids}
-        forked = [pid for pid in last.readings if last.readings[pid].stat.forked]
+        forked = [pid for pid in pids if last.readings[pid].stat.forked]
+        probe: GrowthProbe | None
         if not trend.rate:
             probe = self._new_probe(max(pids, key=lambda pid: last.readings[pid].stat.threads))
         elif forked and sum(gains.values()) < (last.total - first.total) / 2:
@@ -147,6 +153,7 @@ class LeakWatch:
         has_agent = bool(self._roster.member(pid).modules)
         begun = self._ask(pid, "begin", **self.tracer.window_for(pid)) if has_agent else None
         if begun and begun.get("importing"):
+            self._recorder.evidence.timeline.importing_until = self._recorder.now()
             return None
         probe, before = self._new_probe(pid), take_reading(pid)
         has_grown, after = self._let_it_grow(trend, stop), take_reading(pid)
@@ -161,6 +168,8 @@ class LeakWatch:
         ):
             return None
         probe.gained, probe.mapped = after.resident - before.resident, after.mapped - before.mapped
+        if probe.gained < trend.rate * probe.seconds / 100:  # it had stopped, or was the wrong one
+            return None
         if begun and ended:
             probe.capture = self.tracer.capture_of(pid)
             probe.counted, probe.complete = True, ended["complete"]

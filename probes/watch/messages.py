@@ -10,7 +10,7 @@ import msgspec
 from probes import helper
 from probes.collect import procfs, source
 from probes.evidence.crash import Crash
-from probes.evidence.process import Process, Uncaught
+from probes.evidence.process import Process, Thread, Uncaught
 from probes.report import Unavailable
 from probes.watch.listener import Handler
 from probes.watch.recorder import Record, Recorder
@@ -68,9 +68,10 @@ class Messages:
         self.describe_software(pid, has_numpy=False)
 
     def _exiting(self, pid: int, content: bytes) -> None:
-        self._roster.member(pid).exiting = True
-        if (message := read(content)) and message["numpy"]:
-            self.describe_software(pid, has_numpy=True)
+        if message := read(content):
+            self._roster.member(pid).left_behind = msgspec.convert(message["threads"], list[Thread])
+            if message["numpy"]:
+                self.describe_software(pid, has_numpy=True)
 
     def describe_software(self, pid: int, has_numpy: bool) -> None:
         """Once for each interpreter, and again when it first has numpy."""
@@ -108,7 +109,9 @@ class Messages:
         crash = crash_record.parse(content, self._roster.process(pid), recorder.now())
         if crash is None or recorder.closed:
             return
-        crash.exiting = self._roster.member(pid).exiting
+        crash.left_behind = self._roster.member(pid).left_behind
+        for thread in crash.left_behind or ():
+            thread.python = source.with_source(thread.python, recorder.evidence.run.directory)
         crash_record.add_surroundings(crash)
         is_among_first = len(recorder.evidence.crashes) < _MOST_EXAMINED
         stored = recorder.add(crash)

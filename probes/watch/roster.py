@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from probes.collect import procfs, source
-from probes.evidence.process import Ending, Fork, Process
+from probes.evidence.process import Ending, Fork, Process, Thread
 from probes.redact import redact_command
 from probes.watch.board import CHILD_ENDED, SIGNAL_SENT, Event
 from probes.watch.recorder import Recorder
@@ -28,7 +28,8 @@ class Member:
     modules: int = 0
     """The address of its sys.modules, if its agent has said hello."""
     executable: str = ""
-    exiting: bool = False
+    left_behind: list[Thread] | None = None
+    """Once its interpreter begins to exit: the threads that were still running."""
     ended: bool = False
 
 

@@ -40,7 +40,7 @@ class Sampler:
             elif pid not in self._last.readings:
                 self._roster.refresh(pid)
         tick = Tick(now, readings, self.sharing.total(readings), sum(cores.values()))
-        if not any(self._roster.member(pid).exiting for pid in pids[:1]):
+        if not any(self._roster.member(pid).left_behind is not None for pid in pids[:1]):
             self._record(tick, cores)
         self._last = tick
         return tick

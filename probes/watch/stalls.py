@@ -20,9 +20,10 @@ _SURVIVAL_S = 1.0
 
 
 def look_at(
-    pids: list[int], recorder: Recorder, roster: Roster, look: Look, in_full: bool
+    members: Callable[[], list[int]], recorder: Recorder, roster: Roster, look: Look, in_full: bool
 ) -> Look | None:
     """Fill in `look`, and add to the evidence any probe that was lost on the way."""
+    pids = members()
     processes = [roster.process(pid) for pid in pids]
     arguments = (look, processes, in_full, recorder.evidence.run.attached)
     result = None
@@ -37,6 +38,8 @@ def look_at(
     except helper.HelperFailed as failure:
         reason = f"a close look stopped early: {failure}"
         recorder.add(Unavailable("hang details", reason, "Try `repro attach` on the job."))
+    if result:
+        result.changing = set(members()) != set(pids)
     return result
 
 
@@ -47,12 +50,13 @@ class StallWatch:
         self,
         recorder: Recorder,
         roster: Roster,
+        members: Callable[[], list[int]],
         writes: Callable[[], int],
         announce: Callable[[Report | str], None],
         end: Callable[[Reason], None],
     ) -> None:
         self._recorder, self._roster, self._writes = recorder, roster, writes
-        self._announce, self._end = announce, end
+        self._members, self._announce, self._end = members, announce, end
         self._options = recorder.evidence.run.options
         self._tick = Tick(0.0, {}, 0, 0.0)
         self._printed = 0
@@ -110,7 +114,7 @@ class StallWatch:
         is_silent = now - self._last_output >= min(self._options.stall, LOOK_S) - 0.01
         quiet = now - (self._last_output if is_silent else self._last_work)
         plan = Look(now, LOOK_S, round(quiet, 1), [], talking=not is_silent)
-        look = look_at(list(self._tick.readings), recorder, self._roster, plan, is_last)
+        look = look_at(self._members, recorder, self._roster, plan, is_last)
         if look is None or stop.is_set():
             return
         look.talking |= self._writes() != printed

@@ -89,7 +89,12 @@ class _Supervisor:
         self._messages = Messages(self._recorder, self._roster)
         self._monitor = Monitor(self._job, self._board, self._recorder, self._roster, self._end)
         self._stalls = StallWatch(
-            self._recorder, self._roster, self._board.writes, announce, self._end
+            self._recorder,
+            self._roster,
+            self._job.processes,
+            self._board.writes,
+            announce,
+            self._end,
         )
         self._reason: Reason = "exited"
         self._last_stacks: list[Thread] = []

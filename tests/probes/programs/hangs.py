@@ -1,0 +1,211 @@
+import ctypes
+import multiprocessing
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+from layouts import main, native
+
+FORK = multiprocessing.get_context("fork")
+
+
+def background(function):
+    thread = threading.Thread(target=function, daemon=True)
+    thread.start()
+    return thread
+
+
+def opposite_order():
+    class Store:
+        weights, history = threading.Lock(), threading.RLock()
+
+    store, both_hold_one = Store(), threading.Barrier(2)
+
+    def save():
+        with store.history:
+            both_hold_one.wait()
+            with store.weights:  # here
+                pass
+
+    background(save)
+    with store.weights:
+        both_hold_one.wait()
+        store.history.acquire()  # here
+
+
+def opposite_order_with_a_heartbeat():
+    locks, both_hold_one = [threading.Lock(), threading.Lock()], threading.Barrier(2)
+
+    def beat():
+        while True:
+            print("alive", flush=True)
+            time.sleep(0.2)
+
+    def transfer(first, second):
+        with locks[first]:
+            both_hold_one.wait()
+            with locks[second]:  # here
+                pass
+
+    background(beat)
+    background(lambda: transfer(0, 1))
+    transfer(1, 0)
+
+
+def opposite_order_across_processes():
+    first, second, both_hold_one = FORK.Lock(), FORK.Lock(), FORK.Barrier(2)
+
+    def child():
+        with second:
+            both_hold_one.wait()
+            with first:  # here
+                pass
+
+    FORK.Process(target=child).start()
+    with first:
+        both_hold_one.wait()
+        with second:  # here
+            pass
+
+
+def join_while_holding():
+    lock = threading.Lock()
+
+    def work():
+        with lock:  # here
+            pass
+
+    with lock:
+        background(work).join()  # here
+
+
+def producer_raises():
+    batches = queue.Queue()
+
+    def produce():
+        batches.put(int("one"))  # here
+
+    background(produce)
+    batches.get()  # here
+
+
+def producer_raises_while_main_polls():
+    batches = queue.Queue()
+
+    def produce():
+        batches.put(1 / 0)  # here
+
+    background(produce)
+    while True:
+        try:
+            batch = batches.get(timeout=0.3)  # here
+        except queue.Empty:
+            continue
+        sorted(batch)
+
+
+def read_null(_):
+    return native().rank_of(None)
+
+
+def pool_worker_crashes():
+    with FORK.Pool(2) as pool:
+        pool.map(read_null, [0])
+
+
+def worker_killed():
+    results = FORK.Queue()
+    FORK.Process(target=lambda: os.kill(os.getpid(), signal.SIGKILL)).start()
+    results.get()  # here
+
+
+def child_output_unread():
+    child = subprocess.Popen(["head", "-c", "1000000", "/dev/zero"], stdout=subprocess.PIPE)
+    child.wait()  # here
+
+
+def join_before_get():
+    results = FORK.Queue()
+
+    def work():
+        results.put(bytes(1_000_000))  # here
+
+    worker = FORK.Process(target=work)
+    worker.start()
+    worker.join()  # here
+
+
+def both_send():
+    ours, theirs = FORK.Pipe()
+
+    def work():
+        theirs.send(bytes(5_000_000))  # here
+
+    FORK.Process(target=work).start()
+    ours.send(bytes(5_000_000))  # here
+
+
+def fork_after_openmp():
+    openmp = ctypes.CDLL("libgomp.so.1")
+
+    def parallel():
+        openmp.GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)  # here
+
+    parallel()
+    worker = FORK.Process(target=parallel)
+    worker.start()  # here
+    worker.join()
+
+
+def fork_while_locked():
+    cache, is_held, forked = threading.Lock(), threading.Event(), threading.Event()
+
+    def refresh():
+        with cache:
+            is_held.set()
+            forked.wait()
+
+    def work():
+        with cache:  # here
+            pass
+
+    background(refresh)
+    is_held.wait()
+    worker = FORK.Process(target=work)
+    worker.start()  # here
+    forked.set()
+    worker.join()
+
+
+def forgotten_task_done():
+    tasks = queue.Queue()
+    tasks.put(1)
+    background(tasks.get).join()
+    tasks.join()  # here
+
+
+def native_spin():
+    native().wait_for_flag(ctypes.byref(ctypes.c_int(0)))  # here
+
+
+def python_spin():
+    ready = []
+    while not ready:
+        pass
+
+
+def deadlock_until_told():
+    """Only a signal can end this wait, and the harness can't know that one will come."""
+    released = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: released.set())
+    released.wait()
+    print("going on", flush=True)
+    sys.stdin.readline()
+
+
+if __name__ == "__main__":
+    main(globals())

@@ -1,0 +1,45 @@
+"""Run one function of a program in the main thread, or in some kind of worker.
+
+python PROGRAM FUNCTION [LAYOUT]
+"""
+
+import ctypes
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+
+
+def native():
+    return ctypes.CDLL(os.path.join(os.path.dirname(os.path.abspath(__file__)), "libfaulty.so"))
+
+
+def address(array):
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+def main(functions):
+    name, layout = [*sys.argv[1:], "main"][:2]
+    function, again = functions[name], [sys.executable, sys.argv[0], name]
+    if layout == "main":
+        function()
+    elif layout == "thread":
+        done = []
+        worker = threading.Thread(target=lambda: done.append(function()))
+        worker.start()
+        worker.join()
+        sys.exit(not done)
+    elif layout in ("fork", "spawn", "forkserver"):
+        worker = multiprocessing.get_context(layout).Process(target=function)
+        worker.start()
+        worker.join()
+        sys.exit(bool(worker.exitcode))
+    elif layout == "subprocess":
+        sys.exit(bool(subprocess.call(again)))
+    elif layout == "shell":
+        os.execvp("sh", ["sh", "-c", '"$@" && echo finished', "sh", *again])
+    elif layout == "joblib":
+        import joblib
+
+        joblib.Parallel(n_jobs=2)([joblib.delayed(function)()])

@@ -1,0 +1,141 @@
+"""Each of these takes a megabyte a step. Most go on until the harness has examined them."""
+
+import collections
+import ctypes
+import functools
+import gc
+import glob
+import multiprocessing
+import os
+import threading
+import time
+
+import numpy as np
+from layouts import main, native
+
+STEP_S = 0.025
+REGISTRY = {}
+
+
+def steps(examinations=1):
+    """Pace the job, and end it once the evidence on disk holds that many examinations."""
+    start = time.monotonic()
+    for step in range(1200):
+        time.sleep(max(start + step * STEP_S - time.monotonic(), 0))
+        yield step
+        if step % 10 == 0 and step > 240:
+            for path in glob.glob("out*/report.json"):
+                with open(os.path.join(os.path.dirname(path), "evidence.json")) as file:
+                    if file.read().count('"pause":') + os.path.exists("forked") >= examinations:
+                        return
+
+
+def batch():
+    return np.ones(125_000)
+
+
+def registry():
+    for step in steps():
+        REGISTRY[f"table-{step}"] = batch()
+
+
+def callback_history():
+    class Recorder:
+        def __init__(self):
+            self.history = {"loss": [], "outputs": []}  # here
+
+    callbacks = [object(), Recorder()]
+    for step in steps():
+        callbacks[1].history["loss"].append(float(step))
+        callbacks[1].history["outputs"].append(batch()[:1])
+
+
+def unbounded_cache():
+    @functools.lru_cache(maxsize=None)  # here
+    def features(step):
+        return batch()
+
+    for step in steps():
+        features(step)
+
+
+def linked_snapshots():
+    class Snapshot:
+        def __init__(self, parent):
+            self.parent, self.weights = parent, batch()
+
+    latest = None  # here
+    for _ in steps():
+        latest = Snapshot(latest)
+
+
+def cycles():
+    class Trial:
+        def __init__(self):
+            self.data = batch()
+            self.callback = self.finish  # here
+
+        def finish(self):
+            pass
+
+    gc.disable()
+    for _ in steps():
+        Trial()
+
+
+def unfreed_sessions():
+    library = native()
+    for _ in steps():
+        library.open_session(ctypes.c_long(1_000_000))  # here
+
+
+def leaked_reference():
+    for _ in steps():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(batch().tobytes))
+
+
+def abandoned_threads():
+    never = threading.Event()
+    for _ in steps():
+        threading.Thread(target=never.wait, daemon=True).start()  # here
+
+
+def forked_readers():
+    records = [bytes(2000) + b"%d" % number for number in range(200_000)]  # here
+
+    def read():
+        for step in steps():
+            sum(map(len, records[step * 500 : (step + 1) * 500]))
+
+    open("forked", "w").close()
+    worker = multiprocessing.get_context("fork").Process(target=read)
+    worker.start()
+    worker.join()
+
+
+def until_killed():
+    outputs = []  # here
+    for _ in steps(examinations=100):
+        outputs.append(batch())
+
+
+def load_then_train():
+    data = [batch() for _ in zip(range(200), steps(100))]
+    for _ in zip(range(160), steps(100)):
+        data[0].sum()
+
+
+def filling_buffer():
+    replay = collections.deque(maxlen=600)
+    for _ in steps():
+        replay.append(batch())
+
+
+def first_touch():
+    table = np.zeros((1300, 125_000))
+    for step in steps():
+        table[step] = 1
+
+
+if __name__ == "__main__":
+    main(globals())
