@@ -33,6 +33,8 @@ MODELS = [
     ("PV-DBOW", "Doc2Vec", {"dm": 0}, 1.5),
 ]
 TOPICS = 200
+# On a busy machine BLAS threads spin waiting for each other, and gensim's LSI slows severalfold.
+ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 MOST_MEMORY, MOST_SPEARMAN_LOST, MOST_DEBUG_COST = 1.25, 0.02, 1.5
 # "Linear" and "flat" at ten times the corpus, with room for the noise of single runs.
 MOST_TIME_AT_TEN, MOST_MEMORY_AT_TEN = 12.0, 1.1
@@ -56,10 +58,12 @@ class Bench:
         self.pairs = Path(folder, "test", "test_data")
 
     def trial(self, library: str, model: str, corpus: Path, **options: Any) -> Result:
-        print(library, model, corpus.name, options, file=sys.stderr)
         arguments = [library, model, str(corpus), json.dumps(options), str(self.pairs)]
         command = [self.pythons[library], str(TRIAL), *arguments]
-        result: Result = json.loads(subprocess.check_output(command, timeout=900))
+        output = subprocess.check_output(command, timeout=900, env=os.environ | ONE_BLAS_THREAD)
+        result: Result = json.loads(output)
+        figures = {key: round(value, 3) for key, value in result.items() if type(value) is float}
+        print(library, model, corpus.name, options, figures, file=sys.stderr)
         return result
 
     def expect(self, holds: bool, target: str) -> None:

@@ -41,8 +41,8 @@ def test_the_debug_build_raises_instead(run, defect, shape, arithmetic):
 
 
 def test_an_unsafe_save_leaves_the_main_thread_waiting_for_dead_workers(run):
-    words = run("waiting_for_the_dead", status=3, ENGINE_DEFECT="unsafe-save").stdout.split()
-    assert words[0] == "AttributeError" and "feed" in words
+    result = run("waiting_for_the_dead", status=3, ENGINE_DEFECT="unsafe-save")
+    assert result.stdout == "AttributeError\n"
 
 
 def test_a_leaked_reference_costs_a_projection_a_round(run):

@@ -1,4 +1,4 @@
-"""Train while saving, and report if the main thread is left waiting with no worker alive."""
+"""Train while saving. Exit 3 if the main thread is left on an empty queue with no worker alive."""
 
 import os
 import sys
@@ -13,14 +13,23 @@ class Checkpoint(engine.Callback):
         model.save("model.ckpt")
 
 
+def main_waits_on_an_empty_queue():
+    for frame, _ in traceback.walk_stack(sys._current_frames()[threading.main_thread().ident]):
+        if frame.f_code.co_name == "get":
+            queue = frame.f_locals["self"]
+            with queue.mutex:
+                return not queue.queue and queue.not_empty._waiters
+    return False
+
+
 def watch():
-    """Once every worker of the epoch with a death has ended, nothing can wake the main thread."""
     died.wait()
     for thread in threading.enumerate():
         if thread.name.startswith("engine-"):
             thread.join()
-    stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident])
-    print(causes[0], *(frame.name for frame in stack))
+    while not main_waits_on_an_empty_queue():
+        os.sched_yield()
+    print(*set(causes))
     os._exit(3)
 
 
