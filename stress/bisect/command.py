@@ -21,6 +21,12 @@ log = logging.getLogger(__name__)
 _INTEGER = r"-?\d(?:_?\d){0,29}"
 _PARAM = re.compile(rf"([A-Za-z_][\w-]*)=({_INTEGER})\.\.({_INTEGER})", re.ASCII)
 
+_ASIDES = {
+    "other": "failed in another way",
+    "inconclusive": "was undecided",
+    "pass": "grew but ran to its end, which counts as a pass",
+}
+
 
 class Param(NamedTuple):
     name: str
@@ -86,12 +92,18 @@ def bisect(
 
 def _observation(value: int, finished: Finished) -> Observation:
     outcome, finding = finished.report.outcome, finished.finding
-    if outcome == "ok":
+    cause = finding.cause if finding else None
+    # Any job that loads its data grows for a while, and more so at larger sizes.
+    if outcome == "ok" or (outcome == "growth" and cause == "unexplained-growth"):
         return Observation(value)
     # Neither a job that was still working nor one that a stranger killed has failed.
-    undecided = outcome == "timeout" or (finding is not None and finding.cause == "killed")
+    undecided = outcome == "timeout" or cause == "killed"
     return Observation(
-        value, finished.signature, not undecided, overflow.predictions(value, finding)
+        value,
+        finished.signature,
+        conclusive=not undecided,
+        predictions=overflow.predictions(value, finding),
+        completed=outcome == "growth",
     )
 
 
@@ -166,8 +178,8 @@ def _explain(param: Param, search: Search, limit: Limit, steps: list[Step]) -> I
         )
     if not limit.settled:
         yield f"The search stopped at {MAX_TRIALS:,} trials, and the limit may be lower."
-    for verdict, wording in (("other", "failed in another way"), ("inconclusive", "was undecided")):
-        if aside := [step for step in steps if step.verdict == verdict]:
+    for verdict, wording in _ASIDES.items():
+        if aside := [step for step in steps if step.verdict == verdict and step.outcome != "ok"]:
             causes = ", ".join(sorted({step.cause or step.outcome for step in aside}))
             first, last = min(step.value for step in aside), max(step.value for step in aside)
             where = f"{first:,}" if first == last else f"{first:,} to {last:,}"

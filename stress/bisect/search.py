@@ -37,6 +37,8 @@ class Observation:
     conclusive: bool = True
     predictions: tuple[int, ...] = ()
     """Values that the failure's diagnosis suggests as the first bad one."""
+    completed: bool = False
+    """The job ran to its end despite `failure`, so it also shows that no other one struck."""
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,9 @@ def _verdict(observation: Observation, target: str | None) -> Verdict:
         return "inconclusive"
     if observation.failure is None:
         return "pass"
-    return "same" if target in (None, observation.failure) else "other"
+    if target in (None, observation.failure):
+        return "same"
+    return "pass" if observation.completed else "other"
 
 
 def _around(good: int, blocked: list[int], bad: int) -> list[int]:

@@ -68,7 +68,7 @@ def test_each_cell_has_its_own_version_and_proves_its_blas(script):
 @pytest.mark.timeout(600)
 def test_a_job_that_escapes_its_cell_is_no_pass(script):
     script("import scipy.linalg; scipy.linalg.qr([[1.0]])")
-    (escaped,) = run(Axes(), "env", sys.executable, "job.py").cells
+    (escaped,) = run(Axes(extras=["six==1.16.0"]), "env", sys.executable, "job.py").cells
     assert escaped.outcome == "unavailable"
     assert "from outside its cell" in escaped.detail
 

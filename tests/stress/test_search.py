@@ -93,6 +93,14 @@ def test_another_failure_is_neither_good_nor_bad(other):
     assert run(observe, 1, 1000)[0] == Limit(599, 600, settled=True)
 
 
+def test_a_job_that_only_grew_did_not_crash():
+    def observe(value):
+        grew = Observation(value, "growth" if value > 300 else None, completed=True)
+        return Observation(value, "fault") if value >= 600 else grew
+
+    assert run(observe, 1, 1000)[0] == Limit(599, 600, settled=True)
+
+
 def test_values_with_no_verdict_leave_a_gap_and_no_guess():
     def observe(value):
         if 300 < value < 600:
