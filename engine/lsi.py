@@ -39,7 +39,7 @@ class LsiModel:
         decay: float = 1.0,
         *,
         corpus_file: StrPath | None = None,
-        power_iters: int = 2,
+        power_iters: int = 3,
         extra_samples: int = 100,
         workers: int = 1,
         seed: int = 1,
