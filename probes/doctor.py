@@ -17,7 +17,7 @@ from probes.remedies import (
     AGENT_MISSING,
     BUILD_REMEDY,
     MEMRAY_REMEDY,
-    PRELOAD_REMEDY,
+    PRELOAD_MISSING,
     PTRACE_REMEDY,
 )
 
@@ -44,7 +44,7 @@ def checks() -> Iterator[Check]:
         yield Check("starting a job", False, str(error))
         return
     crash = evidence.crashes[0] if evidence.crashes else None
-    yield Check("crash capture", crash is not None, f"{BUILD_REMEDY} {PRELOAD_REMEDY}")
+    yield Check("crash capture", crash is not None, f"{BUILD_REMEDY} {PRELOAD_MISSING.remedy}")
     if crash:
         yield Check("agent", bool(crash.process.python), AGENT_MISSING.remedy)
         yield Check("faulthandler", "most recent call" in crash.faulthandler, AGENT_MISSING.remedy)

@@ -44,6 +44,7 @@ class Count:
         self.roots: dict[int, Root] = {}
         self.complete = True
         self._index: dict[int, int] = {}
+        self._storages: dict[int, int] = {}
         self._scales = sizes.Scales()
         self.own: list[float] = []
         self.graph: dict[int, float] = {}
@@ -103,6 +104,11 @@ class Count:
         self.own[node] = weight * scales.weigh(thing)
         if type(thing) in (str, int, float, bytes) or not go_on:
             return
+        address, length = scales.storage(thing)
+        first = self._storages.setdefault(address, node)
+        if length and first != node:  # views share it, so there is only the one
+            self.own[node] -= weight * length
+            self.own[first] = min(self.own[first], length)
         nodes = scales.graph_nodes(thing)
         if nodes:
             self.graph[node] = weight * nodes
@@ -222,10 +228,14 @@ def _path(chain: list[Any]) -> str:
             is_namespace = False
         elif kind in (list, tuple):
             path += f"[{next((at for at, item in enumerate(parent) if item is child), '...')}]"
-        elif kind.__name__ != "cell":
+        elif sizes.short_name(parent) != "cell":
             names = [name for name, value in sizes.attributes(parent).items() if value is child]
             is_namespace = not names and type(child) is dict
             path += (
-                f".{names[0]}" if names else "" if is_namespace else f" -> {type(child).__name__}"
+                f".{names[0]}"
+                if names
+                else ""
+                if is_namespace
+                else f" -> {sizes.short_name(child)}"
             )
     return path

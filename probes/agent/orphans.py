@@ -49,7 +49,7 @@ def _new_since(marks: bytearray) -> list[Any]:
     heap: list[Any] = []
     is_new = map(not_, map(marks.__getitem__, map(mod, map(id, heap), repeat(_MARKS))))
     is_no_tuple = map(is_not, map(type, heap), repeat(tuple))
-    fill = filter(None, map(heap.extend, starmap(gc.get_objects, [()])))
+    fill: Any = filter(None, map(heap.extend, starmap(gc.get_objects, [()])))
     choose = islice(compress(heap, map(and_, is_new, is_no_tuple)), _MOST_NEW)
     found = list(chain(fill, choose, filter(None, starmap(heap.clear, [()]))))
     # It holds itself, as one of the new objects, and a cycle of ours would keep the rest alive.
@@ -71,7 +71,7 @@ def _samples(marks: bytearray) -> list[tuple[str, int, list[Any]]]:
     groups: dict[str, list[Any]] = {}
     for thing in new:
         # Our own frames' cells are new too, and would tie all this into a cycle.
-        if type(thing).__name__ != "cell":
+        if sizes.short_name(thing) != "cell":
             groups.setdefault(_label(thing), []).append(thing)
     samples = []
     for label in sorted(groups, key=lambda label: -len(groups[label]))[:_GROUPS]:
@@ -139,6 +139,9 @@ class _Neighbourhood:
             waiting.extend(fresh)
         return reached
 
+    def is_tensor(self, node: int) -> bool:
+        return issubclass(type(self.things[node]), self._scales.tensor)
+
     def weight(self, nodes: set[int]) -> int:
         return sum(self._scales.weigh(self.things[node]) for node in nodes)
 
@@ -156,6 +159,7 @@ def find(marks: bytearray, reachable: set[int]) -> list[dict[str, object]]:
     held = {node for node, count in enumerate(near.outside_references()) if count > 0}
     alive = near.reached_from(held, set())
     suspects = [node for node in sampled if node in held and id(near.things[node]) not in reachable]
+    suspects = [node for node in suspects if not near.is_tensor(node)]  # C++ rightly holds those
     suspects.sort(key=lambda node: -near.weight(near.reached_from({node}, held)))
     leaked = _without_referrers(near, suspects[:_MOST_SUSPECTS])
     shared = near.reached_from(held - leaked, set())
@@ -230,13 +234,13 @@ def _link(ring: list[Any], at: int) -> str:
 
 def _describe_ring(ring: list[Any]) -> str:
     steps = [
-        ".".join(filter(None, [type(thing).__name__, _link(ring, at)]))
+        ".".join(filter(None, [sizes.short_name(thing), _link(ring, at)]))
         for at, thing in enumerate(ring)
         if not (
             type(thing) is dict and at and sizes.attributes(ring[at - 1]).keys() == thing.keys()
         )
     ]
-    return " -> ".join([*steps, type(ring[0]).__name__])
+    return " -> ".join([*steps, sizes.short_name(ring[0])])
 
 
 def _definitions(ring: list[Any]) -> list[dict[str, object]]:
@@ -244,9 +248,7 @@ def _definitions(ring: list[Any]) -> list[dict[str, object]]:
     places = []
     for at, thing in enumerate(ring):
         kind = type(thing)
-        maker = (
-            thing if kind is _FUNCTION else type.__dict__["__dict__"].__get__(kind).get("__init__")
-        )
+        maker = thing if kind is _FUNCTION else sizes.class_field(kind, "__dict__").get("__init__")
         if kind is _FRAME:
             places.append(frames.describe(thing.f_code, thing.f_lineno))
         elif type(maker) is _FUNCTION:

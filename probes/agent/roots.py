@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from . import frames
+from . import frames, sizes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ _MOST_FRAMES = 2000
 # None of these holds data that grows.
 _LIGHT = {type(each) for each in (None, True, 0, 0.0, len, sys, property(), list.append, Ellipsis)}
 _FUNCTION = type(lambda: None)
+# Unlike getattr, this does not set off a module that loads itself lazily.
+_namespace_of = vars(type(sys))["__dict__"].__get__
 
 
 def is_library(file: str) -> bool:
@@ -41,7 +43,7 @@ def _locals(frame: FrameType) -> dict[str, Any]:
 
 def of_frames() -> list[Root]:
     """Outermost frames first, since theirs are the names that last."""
-    stacks = []
+    stacks: list[FrameType] = []
     for frame in sys._current_frames().values():
         stack: list[FrameType] = []
         while frame is not None and len(stack) < _MOST_FRAMES:
@@ -68,7 +70,7 @@ def of_modules(libraries: bool) -> Iterator[Root]:
     for module_name, module in modules:
         if not issubclass(type(module), type(sys)) or module_name.startswith(str(__package__)):
             continue
-        names = type(sys).__dict__["__dict__"].__get__(module).copy()
+        names = _namespace_of(module).copy()
         file = names.get("__file__")
         file = file if type(file) is str else ""
         is_main = module_name in ("__main__", "__mp_main__")
@@ -94,7 +96,7 @@ def _state_of(value: Any, module_name: object) -> Iterator[tuple[str, Any]]:
                 if type(each) not in _LIGHT
             )
     elif issubclass(kind, type):
-        members = type.__dict__["__dict__"].__get__(value)
+        members = sizes.class_field(value, "__dict__") or {}  # None until a C type is readied
         if members.get("__module__") == module_name:
             for name, member in list(members.items()):
                 if (

@@ -28,11 +28,17 @@ _WEIGHED = ("numpy", "torch")
 _BOUND_NAMES = ("maxlen", "maxsize", "max_size", "capacity", "_Cache__maxsize")
 
 
+def class_field(kind: type, name: str) -> Any:
+    """As getattr, but past any metaclass of the job's."""
+    return vars(type)[name].__get__(kind)
+
+
+def short_name(thing: Any) -> str:
+    return str(class_field(type(thing), "__name__"))
+
+
 def type_name(kind: type) -> str:
-    module, name = (
-        type.__dict__["__module__"].__get__(kind),
-        type.__dict__["__name__"].__get__(kind),
-    )
+    module, name = class_field(kind, "__module__"), class_field(kind, "__name__")
     is_bare = type(module) is not str or module in ("builtins", "__main__")
     return str(name if is_bare else f"{module}.{name}")
 
@@ -63,17 +69,25 @@ class Scales:
         if issubclass(kind, self.ndarray):
             return int(self.ndarray.__sizeof__(thing))  # includes the data, if it is the owner
         if issubclass(kind, self.tensor):
-            with self._torch.DisableTorchFunction():
-                is_dense = self.tensor.is_cpu.__get__(thing) and not self.tensor.is_sparse.__get__(
-                    thing
-                )
-                return 100 + is_dense * int(
-                    self.tensor.numel(thing) * self.tensor.element_size(thing)
-                )
+            return 100 + self.storage(thing)[1]
         name = type_name(kind)
         if name == "mmap.mmap":
             return 0 if thing.closed else len(thing)
-        return sys.getsizeof(thing) if name in _SIZED_IN_C else int(kind.__basicsize__) + 16
+        return (
+            sys.getsizeof(thing)
+            if name in _SIZED_IN_C
+            else int(class_field(kind, "__basicsize__")) + 16
+        )
+
+    def storage(self, thing: Any) -> tuple[int, int]:
+        """The address and size of all that a tensor keeps alive, however small a view it is."""
+        if not issubclass(type(thing), self.tensor):
+            return 0, 0
+        with self._torch.DisableTorchFunction():
+            if not self.tensor.is_cpu.__get__(thing) or self.tensor.is_sparse.__get__(thing):
+                return 0, 0
+            storage = self.tensor.untyped_storage(thing)
+            return storage.data_ptr(), storage.nbytes()
 
     def graph_nodes(self, thing: Any) -> int:
         """How many nodes of an autograd graph a tensor keeps alive, beyond those counted already."""
@@ -114,7 +128,7 @@ def length(thing: Any) -> int:
     kind = type(thing)
     for base in (list, tuple, dict, set, frozenset, bytearray):
         if issubclass(kind, base):
-            return int(base.__len__(thing))  # type: ignore[attr-defined]
+            return int(base.__len__(thing))
     name = type_name(kind)
     if name == "functools._lru_cache_wrapper":
         return int(thing.cache_info().currsize)
@@ -123,11 +137,11 @@ def length(thing: Any) -> int:
 
 def attributes(thing: Any) -> dict[str, Any]:
     """An instance's own fields. No property or __getattr__ of the job's is run."""
-    found = {}
-    for cls in type.__dict__["__mro__"].__get__(type(thing)):
-        for name, member in list(type.__dict__["__dict__"].__get__(cls).items()):
-            is_slot = type(member).__name__ == "member_descriptor"
-            if is_slot or (name == "__dict__" and type(member).__name__ == "getset_descriptor"):
+    found: dict[str, Any] = {}
+    for cls in class_field(type(thing), "__mro__"):
+        for name, member in list(class_field(cls, "__dict__").items()):
+            is_slot = short_name(member) == "member_descriptor"
+            if is_slot or (name == "__dict__" and short_name(member) == "getset_descriptor"):
                 try:
                     value = member.__get__(thing)
                 except AttributeError:

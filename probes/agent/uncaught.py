@@ -130,16 +130,16 @@ def _watch_threads(threading: Any) -> None:
     threading.Thread.__init__ = _disguised(remember_origin, register)
 
 
-def _watch_workers(traceback: Any) -> None:
-    """multiprocessing has no hook: it catches a worker's exception and prints it."""
-    print_exception = traceback.print_exc
+def _watch_workers(module: Any, name: str) -> None:
+    """multiprocessing has no hook, but calls this function while a worker's exception is in hand."""
+    original = getattr(module, name)
 
-    def print_exc(*arguments: Any, **keywords: Any) -> Any:
+    def reporting(*arguments: Any, **keywords: Any) -> Any:
         if sys._getframe(1).f_code.co_name == "_bootstrap":
             report(sys.exc_info()[1], ends_process=True)
-        return print_exception(*arguments, **keywords)
+        return original(*arguments, **keywords)
 
-    traceback.print_exc = _disguised(print_exc, print_exception)
+    setattr(module, name, _disguised(reporting, original))
 
 
 def _disguised(wrapper: Any, original: Any) -> Any:
@@ -153,4 +153,8 @@ def _disguised(wrapper: Any, original: Any) -> Any:
 def install() -> None:
     _watch_main_thread()
     imports.when_imported("threading", _watch_threads)
-    imports.when_imported("traceback", _watch_workers)
+    imports.when_imported("traceback", lambda module: _watch_workers(module, "print_exc"))
+    # With no descriptors left, the worker can't even import traceback, and this is its last call.
+    imports.when_imported(
+        "multiprocessing.util", lambda module: _watch_workers(module, "_flush_std_streams")
+    )

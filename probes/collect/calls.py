@@ -16,12 +16,12 @@ _NUMBERS = {
         "read=0 write=1 poll=7 mmap=9 mprotect=10 munmap=11 brk=12 sigprocmask=14 readv=19 "
         "writev=20 select=23 sched_yield=24 madvise=28 nanosleep=35 sendto=44 recvfrom=45 "
         "sendmsg=46 recvmsg=47 clone=56 wait4=61 futex=202 restart=219 clock_nanosleep=230 "
-        "epoll_wait=232 mbind=237 waitid=247 pselect=270 ppoll=271 epoll_pwait=281 sigsuspend=130"
+        "epoll_wait=232 mbind=237 waitid=247 pselect=270 ppoll=271 epoll_pwait=281 sigsuspend=130 fcntl=72 flock=73"
     ),
     "aarch64": (
         "epoll_pwait=22 read=63 write=64 readv=65 writev=66 pselect=72 ppoll=73 waitid=95 futex=98 "
         "nanosleep=101 clock_nanosleep=115 restart=128 sigsuspend=133 sendto=206 recvfrom=207 "
-        "sendmsg=211 recvmsg=212 wait4=260"
+        "fcntl=25 flock=32 sendmsg=211 recvmsg=212 wait4=260"
     ),
 }
 _NAMES = {
@@ -63,6 +63,8 @@ def _decoded(
             return Call("read", name, fds=[first])
         case "write" | "writev" | "sendto" | "sendmsg":
             return Call("write", name, fds=[first])
+        case "flock" | "fcntl":
+            return Call("file-lock", name, file=procfs.link(f"{pid}/fd/{first}"))
         case "nanosleep" | "clock_nanosleep":
             return Call("sleep", name, timed=True)
         case "wait4" | "waitid" | "sigsuspend":
@@ -95,6 +97,15 @@ def _c_int(register: int) -> int:
 def shared_name(address: int, maps: list[Mapping]) -> str:
     mapping = next((each for each in maps if address in each and each.permissions[3] == "s"), None)
     return f"{mapping.inode}+{address - mapping.start + mapping.offset}" if mapping else ""
+
+
+def locked_files(pid: int) -> list[str]:
+    numbers = procfs.numbers_in(f"{pid}/fd")[:_MOST_DESCRIPTORS]
+    return [
+        procfs.link(f"{pid}/fd/{fd}")
+        for fd in numbers
+        if "\nlock:" in procfs.read(f"{pid}/fdinfo/{fd}")
+    ]
 
 
 def is_mapped_outside(shared: str, job: list[int]) -> bool:

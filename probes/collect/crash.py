@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pystack.errors import PystackError
 
-from probes.collect import instruction, procfs, stacks
+from probes.collect import instruction, procfs, source, stacks
 from probes.collect.arrays import ArrayFinder
 from probes.collect.memory import Memory
 from probes.collect.software import loaded_software
@@ -62,12 +62,21 @@ def examine(crash: Crash, parent: int | None) -> Iterator[Crash | Software | Una
     if parent:
         with suppress(PystackError):
             crash.parent_threads = stacks.snapshot(parent, native=False).threads[:1]
+            _restore_script(crash)
             yield crash
+
+
+def _restore_script(crash: Crash) -> None:
+    """joblib's copy of a function from the main script keeps its line numbers, but not its file."""
+    tops = [frame for each in crash.parent_threads for frame in each.python[-1:]]
+    for frame in (frame for thread in crash.threads for frame in thread.python):
+        if frame.file == "<dynamic-code>" and tops and tops[0].function == "<module>":
+            frame.file, frame.source = tops[0].file, source.line_of(tops[0].file, frame.line)
 
 
 def _why_no_stacks(crash: Crash, error: PystackError) -> Unavailable:
     name = procfs.link(f"{crash.process.pid}/exe").rpartition("/")[2]
-    if crash.process.python or any("python" in each.path.rpartition("/")[2] for each in crash.maps):
+    if crash.process.python or procfs.is_python(crash.process.pid):
         remedy = PTRACE_REMEDY if "permitted" in str(error) else "Rerun; `repro doctor` tests it."
         return Unavailable("native stacks", f"pystack could not read them ({error})", remedy)
     return Unavailable(

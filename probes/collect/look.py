@@ -71,6 +71,7 @@ def _process_look(process: Process, watch: ThreadWatch) -> ProcessLook | None:
         stat.forked,
         threads,
         calls.channels(process.pid, awaited),
+        calls.locked_files(process.pid),
         memory=procfs.memory_state(process.pid),
         alarm=procfs.is_python(process.pid)
         and bool(procfs.signal_mask(process.pid, "SigCgt") >> signal.SIGALRM & 1),

@@ -95,10 +95,23 @@ class Sharing:
         self.spent += cost
 
 
-def _counted_twice(pid: int) -> int:
-    """How much of a process's resident memory is other processes' share."""
+class Pages(NamedTuple):
+    """In bytes, leaving out mapped files where the kernel tells them apart (from Linux 5.3 on)."""
+
+    resident: int
+    share: int
+    """With each shared page divided among those who share it."""
+    private: int
+
+
+def pages_of(pid: int) -> Pages:
     pages = procfs.fields(f"{pid}/smaps_rollup")
-    if "Pss_Anon" not in pages:  # before Linux 5.3; this counts mapped files too
-        return pages.get("Rss", 0) - pages.get("Pss", 0)
-    shared_memory = procfs.fields(f"{pid}/status", "RssShmem").get("RssShmem", 0)
-    return max(pages["Anonymous"] + shared_memory - pages["Pss_Anon"] - pages["Pss_Shmem"], 0)
+    if "Pss_Anon" not in pages:
+        return Pages(*(pages.get(name, 0) for name in ("Rss", "Pss", "Private_Dirty")))
+    resident = pages["Anonymous"] + procfs.fields(f"{pid}/status", "RssShmem").get("RssShmem", 0)
+    return Pages(resident, pages["Pss_Anon"] + pages["Pss_Shmem"], pages["Private_Dirty"])
+
+
+def _counted_twice(pid: int) -> int:
+    pages = pages_of(pid)
+    return max(pages.resident - pages.share, 0)

@@ -51,8 +51,6 @@ class Finish(Struct, kw_only=True):
     """Each signal that reached the harness itself, with its sender; 0 is the terminal."""
     oom_kills: dict[str, int] = {}
     """How far each of the kernel's out-of-memory counters rose during the run."""
-    threads: list[Thread] = []
-    """Where the largest process stood when it passed --max-memory."""
 
 
 class Evidence(Struct, kw_only=True):
@@ -65,6 +63,9 @@ class Evidence(Struct, kw_only=True):
     looks: list[Look] = []
     growth: list[GrowthProbe] = []
     huge_blocks: list[HugeBlock] = []
+    last_seen: list[Thread] = []
+    """Where a process stood as it reached --max-memory, or neared its limit of processor time."""
+    warned_of_growth: bool = False
     limits: list[Limit] = []
     software: list[Software] = []
     unavailable: list[Unavailable] = []

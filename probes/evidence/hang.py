@@ -28,12 +28,13 @@ class Channel(Struct, omit_defaults=True):
 class Call(Struct, omit_defaults=True):
     """The system call in which a thread sleeps."""
 
-    kind: Literal["futex", "read", "write", "poll", "sleep", "child", "other"]
+    kind: Literal["futex", "read", "write", "poll", "sleep", "child", "file-lock", "other"]
     name: str
     timed: bool = False
     fds: list[int] = []
     child: int = 0
     address: int = 0
+    file: str = ""
     shared: str = ""
     """For a futex in shared memory, a name that is the same in every process."""
     outside: bool = False
@@ -102,6 +103,7 @@ class ProcessLook(Struct, omit_defaults=True):
     """It came from fork, and has not called exec since."""
     threads: list[Activity]
     channels: list[Channel] = []
+    locked_files: list[str] = []
     ended_threads: list[Thread] = []
     memory: MemoryState | None = None
     change: MemoryChange | None = None

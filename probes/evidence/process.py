@@ -60,6 +60,8 @@ class Process(Struct, omit_defaults=True):
     python: str = ""
     """The interpreter's version, if the agent reported from this process."""
     fork: Fork | None = None
+    cpu_limit: int = 0
+    """Its RLIMIT_CPU in seconds, if it came close to that."""
 
 
 class Ending(Struct, omit_defaults=True):

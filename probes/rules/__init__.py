@@ -42,7 +42,7 @@ def _verdict(evidence: Evidence, places: Places) -> tuple[Outcome, list[Finding]
     if crashed:
         return "crash", crashed
     has_failed = bool(finish and finish.status)
-    grown = growth.growth_findings(evidence, places, ended_well=bool(finish) and not has_failed)
+    grown = growth.growth_findings(evidence, places)
     if killed := kills.kill_findings(evidence, places):
         return "killed", _with_growth(killed, grown)
     if finish and finish.reason == "timeout":

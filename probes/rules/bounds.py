@@ -28,6 +28,7 @@ def view_past_its_base(crash: Crash) -> Claim | None:
             and array.owner
             and array.low <= address < array.high
             and not array.owner[0] <= address < array.owner[1]
+            and array.owner[0] <= array.data <= array.owner[1]
             and crash.mapping_at(array.owner[0])
         ]
     )

@@ -7,7 +7,7 @@ from probes.evidence import Evidence
 from probes.evidence.crash import Crash
 from probes.evidence.process import Ending, Frame, Thread
 from probes.libraries import library_name
-from probes.remedies import PRELOAD_REMEDY
+from probes.remedies import PRELOAD_MISSING
 from probes.report import Finding
 from probes.rules import bounds, overflow, pointers, runtime, scene
 from probes.rules.claims import Claim, capital, distinct, located, process_name, signal_name
@@ -117,7 +117,7 @@ def _from_status(ending: Ending, evidence: Evidence, places: Places) -> Finding:
         "confirmed",
         f"{capital(process_name(process, evidence.run.pid))} died of {name}.",
         ["Only its exit status was seen: our handler did not run in it."],
-        PRELOAD_REMEDY,
+        PRELOAD_MISSING.remedy,
         {"signal": name, "pid": process.pid},
     )
     return located(claim, places, process.fork.frames if process.fork else [], key=name)

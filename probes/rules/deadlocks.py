@@ -18,7 +18,9 @@ def lock_cycle(scene: Standstill) -> Finding | None:
             path.append(holder)
         cycle = path[path.index(holder) :] if holder else []
         # A lock that was taken with acquire() may be meant for another thread to release.
-        is_sure = all(lock.scoped for each in cycle for lock in each.activity.holds)
+        is_sure = all(lock.scoped for each in cycle for lock in each.activity.holds) and not any(
+            each.seen.locked_files for each in cycle
+        )
         if cycle and (is_sure or is_at_a_standstill(scene.parties)):
             cycle.sort(key=lambda each: [(frame.file, frame.line) for frame in each.frames])
             return _explain_cycle(scene, cycle)
@@ -31,6 +33,14 @@ def _holder(party: Party, others: list[Party]) -> Party | None:
         if wanted and any(lock.identity == wanted.identity for lock in other.activity.holds):
             return other
         if not wanted and other.tid in (party.activity.joins, call and call.child):
+            return other
+        is_asking_too = other.activity.call and call and other.activity.call.file == call.file
+        if (
+            call
+            and call.file in other.seen.locked_files
+            and other.is_main
+            and (other is party or not is_asking_too)
+        ):
             return other
     return None
 

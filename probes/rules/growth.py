@@ -10,53 +10,55 @@ from probes.rules.places import Places
 from probes.rules.trend import Trend, memory_trend, thread_trend
 from probes.units import counted, duration, size
 
-# In a job that ended well, growth must have filled this much of the run, and lasted to about its end.
+# In a job that ended well, growth must have filled this much of the run, and lasted nearly to its end.
 _SHARE_OF_RUN, _LAST_SHARE, _LAST_S = 0.25, 0.1, 1.5
-# With no examination to rule out an import or a load, a rise must last this long.
-_UNEXAMINED_S = 10.0
+# Building a vocabulary or an index takes tens of megabytes over some seconds. So a job that has not
+# failed must gain this much, and with nothing to show what holds it, more and for longer.
+_LEAST_GAIN = 60_000_000
+_LEAST_UNEXPLAINED_GAIN, _SHORTEST_UNEXPLAINED_S = 100_000_000, 6.0
 
 
-def growth_findings(evidence: Evidence, places: Places, ended_well: bool) -> list[Finding]:
-    samples = evidence.timeline.after_imports
+def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
+    samples, finish = evidence.timeline.after_imports, evidence.finish
     run = samples[-1].time if samples else 0.0
-    shortest = _SHARE_OF_RUN * run if ended_well else 0.0
-    slack = max(_LAST_S, _LAST_SHARE * run) if evidence.finish else 0.0
+    shortest = _SHARE_OF_RUN * run if finish and not _has_failed(evidence) else 0.0
+    slack = max(_LAST_S, _LAST_SHARE * run) if finish else 0.0
     memory, threads = memory_trend(samples, shortest, slack), thread_trend(samples, shortest, slack)
-    trend = threads or memory
-    if trend is None:
-        return []
-    probes = [each for each in evidence.growth if each.time >= trend.start]
-    # An examination at another pace, in the first half, caught some earlier phase such as loading.
-    probes = [
-        each
-        for each in probes
-        if each.time >= trend.start + trend.seconds / 2 or _keeps_pace(each, memory)
-    ] or probes[-1:]
-    scenes = [Examination(probe, evidence, places) for probe in reversed(probes)]
-    if threads and (leak := _thread_leak(scenes[:1], threads, memory)):
-        return [leak]
+    if threads and (probes := _examinations(threads, evidence, places)):
+        return [_thread_leak(probes[0], threads, memory)]
     if memory is None:
         return []
+
+    gain = memory.last - memory.first
+    scenes = _examinations(memory, evidence, places)
     for scene in scenes:
-        if _will_level_off(scene):
+        if (gain < _LEAST_GAIN and not _has_failed(evidence)) or _will_level_off(scene):
             return []
         if claim := next(filter(None, (rule(scene) for rule in RULES)), None):
             return [_finding(claim, scene, memory)]
-    if scenes:
-        return [_finding(unexplained(scenes[0]), scenes[0], memory)]
-    if ended_well and memory.seconds < _UNEXAMINED_S:
+    is_large = gain >= _LEAST_UNEXPLAINED_GAIN
+    if not _has_failed(evidence) and not (is_large and memory.seconds >= _SHORTEST_UNEXPLAINED_S):
         return []
-    return [
-        _finding(
-            unexplained(None),
-            Examination(GrowthProbe(process=Process(0), time=0), evidence, places),
-            memory,
-        )
-    ]
+    nothing = Examination(GrowthProbe(process=Process(0), time=0), evidence, places)
+    scene = scenes[0] if scenes else nothing
+    return [_finding(unexplained(scene), scene, memory)]
 
 
-def _keeps_pace(probe: GrowthProbe, trend: Trend | None) -> bool:
-    return trend is not None and 0.5 < probe.gained / (trend.rate * probe.seconds or 1) < 1.5
+def _has_failed(evidence: Evidence) -> bool:
+    return bool(evidence.finish and evidence.finish.status)
+
+
+def _examinations(trend: Trend, evidence: Evidence, places: Places) -> list[Examination]:
+    """Those that belong to a trend, the latest first. One from before its second half belongs only
+    if it saw the same pace, since it may have caught an earlier phase such as loading."""
+    during = [each for each in evidence.growth if each.time >= trend.start]
+    halfway = trend.start + trend.seconds / 2
+    probes = [each for each in evidence.growth if each.time >= halfway or _keeps_pace(each, trend)]
+    return [Examination(probe, evidence, places) for probe in reversed(probes or during[-1:])]
+
+
+def _keeps_pace(probe: GrowthProbe, trend: Trend) -> bool:
+    return 0.5 < probe.gained / (trend.rate * probe.seconds or 1) < 1.5
 
 
 def nearest_limit(evidence: Evidence) -> Limit | None:
@@ -72,8 +74,7 @@ def outlook(trend: Trend, evidence: Evidence) -> str:
         else f"{size(trend.rate * 3600)} an hour"
     )
     limit = nearest_limit(evidence)
-    has_failed = evidence.finish and evidence.finish.status
-    if limit is None or has_failed:
+    if limit is None or _has_failed(evidence):
         return rate
     left = duration(max(limit.room, 0) / trend.rate)
     return f"{rate}, which leaves about {left} to {limit.name} ({size(limit.bytes)})"
@@ -109,8 +110,7 @@ def _finding(claim: Claim, scene: Examination, trend: Trend) -> Finding:
 def _will_level_off(scene: Examination) -> bool:
     """A bounded cache that fills, or pages of an existing block that are touched for the first time."""
     probe, holder, limit = scene.probe, top_holder(scene), nearest_limit(scene.evidence)
-    has_failed = scene.evidence.finish and scene.evidence.finish.status
-    if probe.sharing or has_failed:
+    if probe.sharing or _has_failed(scene.evidence):
         return False
     if holder and holder.capacity and 0 < holder.items <= holder.capacity:
         still_to_come = holder.bytes / holder.items * (holder.capacity - holder.items)
@@ -118,10 +118,8 @@ def _will_level_off(scene: Examination) -> bool:
     return not holder and probe.gained > 0 and not scene.explains(probe.mapped)
 
 
-def _thread_leak(scenes: list[Examination], threads: Trend, memory: Trend | None) -> Finding | None:
-    if not scenes:
-        return None
-    probe, evidence, places = scenes[0]
+def _thread_leak(scene: Examination, threads: Trend, memory: Trend | None) -> Finding:
+    probe, evidence, places = scene
     crowd = probe.crowd
     lines = [
         f"The job's threads rose steadily from {threads.first:,.0f} to {threads.last:,.0f} in {duration(threads.seconds)}."

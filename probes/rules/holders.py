@@ -82,7 +82,11 @@ def _chain(holder: Holder) -> str:
     )
     is_each_item = abs(holder.count - holder.items) < holder.items / 10  # the rest is sampling
     count = holder.items if is_each_item else holder.count
-    inside = f" -> {counted(count, contents)}" if holder.contents != holder.type else ""
+    inside = (
+        f" -> {counted(count, contents + ' object' * contents.endswith('s'))}"
+        if holder.contents != holder.type
+        else ""
+    )
     return f"`{holder.path}` -> {kind}{inside}, {size(holder.bytes)}"
 
 
@@ -224,8 +228,8 @@ def _native_leak(scene: Examination) -> Claim | None:
     )
 
 
-def unexplained(scene: Examination | None) -> Claim:
-    if scene is None or not scene.probe.counted:
+def unexplained(scene: Examination) -> Claim:
+    if not scene.probe.counted:
         lines = ["The process could not be examined while it grew."]
     else:
         lines = [

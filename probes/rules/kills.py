@@ -9,14 +9,13 @@ from probes.rules.claims import Claim, capital, located, process_name, signal_na
 from probes.rules.crash import faults
 from probes.rules.errors import is_failure
 from probes.rules.places import Places
-from probes.units import size
+from probes.units import duration, size
 
 # A worker that was killed longer ago than this was evidently survivable.
 _RECENTLY_S = 60.0
 
 _KERNEL_SIGNALS: dict[int, str] = {
     signal.SIGPIPE: "The kernel sends it on a write to a pipe whose reader has gone.",
-    signal.SIGXCPU: "The kernel sends it when the limit on processor time (ulimit -t) is passed.",
     signal.SIGXFSZ: "The kernel sends it when a file passes the size limit (ulimit -f).",
 }
 _LESS_MEMORY = "Hold less at once (smaller batches, fewer workers, chunks), or raise the limit."
@@ -25,12 +24,16 @@ _LESS_MEMORY = "Hold less at once (smaller batches, fewer workers, chunks), or r
 def kill_findings(evidence: Evidence, places: Places) -> list[Finding]:
     finish = evidence.finish
     if finish and finish.reason == "max-memory":
-        stacks = [thread.python for thread in finish.threads]
+        stacks = [thread.python for thread in evidence.last_seen]
         return [located(_over_the_cap(evidence), places, *stacks)]
     ending = _victim(evidence, finish) if finish and finish.reason == "exited" else None
     if not ending or not finish:
         return []
-    claim = _by_the_kernel(ending, evidence, finish) or _by_a_signal(ending, evidence, finish)
+    claim = (
+        _by_the_kernel(ending, evidence, finish)
+        or _by_cpu_limit(ending, evidence)
+        or _by_a_signal(ending, evidence, finish)
+    )
     claim.facts |= {"signal": signal_name(ending.signal), "pid": ending.process.pid}
     return [located(claim, places, *_last_known(ending.process, evidence), key=ending.signal)]
 
@@ -61,6 +64,7 @@ def _victim(evidence: Evidence, finish: Finish) -> Ending | None:
 def _last_known(process: Process, evidence: Evidence) -> list[list[Frame]]:
     """Where the process was last seen, and then where its loss was noticed."""
     stacks = [each.thread.python for each in evidence.crashes if each.process.pid == process.pid]
+    stacks += [thread.python for thread in evidence.last_seen if process.cpu_limit]
     stacks += [error.frames for each in reversed(evidence.uncaught) for error in each.chain[:1]]
     stacks += [thread.python for probe in evidence.growth[-1:] for thread in probe.threads[:1]]
     return stacks + ([process.fork.frames] if process.fork else [])
@@ -105,6 +109,20 @@ def _by_the_kernel(ending: Ending, evidence: Evidence, finish: Finish) -> Claim 
         lines,
         _LESS_MEMORY,
         {"killer": "kernel", "limit": limit and limit.bytes},
+    )
+
+
+def _by_cpu_limit(ending: Ending, evidence: Evidence) -> Claim | None:
+    limit, who = ending.process.cpu_limit, process_name(ending.process, evidence.run.pid)
+    if not limit or ending.sender or ending.signal not in (signal.SIGKILL, signal.SIGXCPU):
+        return None
+    return Claim(
+        "killed",
+        "likely",
+        f"The kernel ended {who} at its limit of {duration(limit)} of processor time.",
+        [f"It was about to reach RLIMIT_CPU, and then took {signal_name(ending.signal)}."],
+        "Raise `ulimit -t`, or ask the scheduler for more time.",
+        {"killer": "kernel", "limit": limit},
     )
 
 

@@ -184,6 +184,8 @@ def _motion(activity: Activity, seen: ProcessLook, ends: set[tuple[str, bool]]) 
     awaited = [channel for channel in seen.channels if channel.fd in call.fds]
     if call.kind == "other" or call.outside or not all(_is_inside(each, ends) for each in awaited):
         return Motion.INPUT
+    if call.kind == "file-lock" and (call.file, True) not in ends:
+        return Motion.INPUT
     if _is_in(activity, _RETRYING_WAITS):
         return Motion.BLOCKED
     if activity.polls and (call.timed or activity.wakeups):
@@ -194,9 +196,10 @@ def _motion(activity: Activity, seen: ProcessLook, ends: set[tuple[str, bool]]) 
 
 
 def _open_ends(look: Look) -> set[tuple[str, bool]]:
-    """Each pipe or socket that the job holds, with True for a writing end and False for a reading one."""
+    """Each pipe, socket or file lock that the job holds, with False for an end that reads."""
     channels = [channel for seen in look.processes for channel in seen.channels]
     writing = {(each.target, True) for each in channels if each.writable}
+    writing |= {(path, True) for seen in look.processes for path in seen.locked_files}
     return writing | {(each.target, False) for each in channels if each.readable}
 
 

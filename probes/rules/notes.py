@@ -4,7 +4,7 @@ import math
 
 from probes.evidence import Evidence
 from probes.evidence.crash import HugeBlock
-from probes.remedies import AGENT_MISSING
+from probes.remedies import AGENT_MISSING, PRELOAD_MISSING
 from probes.report import Finding, Outcome, Unavailable
 from probes.rules import errors
 from probes.rules.claims import capital, process_name, signal_name
@@ -55,6 +55,8 @@ def remarks(
         ]
     if evidence.run.attached and not findings:
         notes += _what_it_is_doing(evidence, places)
+    if evidence.warned_of_growth and outcome == "ok":
+        notes.append("Memory grew for a while, but did not keep growing: the warning is withdrawn.")
     if any(look.resumed is not None for look in evidence.looks):
         notes.append("The job seemed hung for a while, and then made progress again.")
     return notes + list(
@@ -89,8 +91,13 @@ def _too_large(block: HugeBlock, places: Places) -> str | None:
 
 
 def losses(evidence: Evidence, findings: list[Finding]) -> list[Unavailable]:
+    """A job that fails at once is gone before the monitor can check its probes."""
     lost = list(evidence.unavailable)
-    processes = [each.process for each in evidence.crashes if any(t.python for t in each.threads)]
-    if AGENT_MISSING not in lost and any(not process.python for process in processes):
+    in_python = [each.process for each in evidence.crashes if each.thread.python]
+    has_agent = any(each.process.python for each in evidence.endings) or evidence.uncaught
+    from_output = any("exception" in each.facts for each in findings) and not evidence.crashes
+    if any(not process.python for process in in_python) or (from_output and not has_agent):
         lost.append(AGENT_MISSING)
-    return lost
+    if not evidence.crashes and any(each.cause == "native-crash" for each in findings):
+        lost.append(PRELOAD_MISSING)
+    return list(dict.fromkeys(lost))

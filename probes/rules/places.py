@@ -18,7 +18,12 @@ OWN, NEARBY, LIBRARY = range(3)
 
 class Places:
     def __init__(self, run: Run) -> None:
-        scripts = [word for word in run.command if word.endswith(".py")]
+        scripts = [
+            script
+            for word in run.command  # a word may be a path with spaces, or a whole shell command
+            for script in (word, *re.findall(r"[^\s'\";]+\.py\b", word))
+            if script.endswith(".py") and (script.startswith("/") or " " not in script)
+        ]
         self._scripts = [os.path.normpath(os.path.join(run.directory, each)) for each in scripts]
         folders = (run.directory, *map(os.path.dirname, self._scripts))
         self._folders = tuple(os.path.join(folder, "") for folder in folders)

@@ -63,7 +63,8 @@ def use_after_free(crash: Crash) -> Claim | None:
     release = next((each for each in crash.releases if each.start <= address < each.end), None)
     if array and release and not release.start <= array.low < release.end:
         release = None
-    if array and not release and not _is_gone(crash, array.low):
+    has_moved = array and array.owner and not array.owner[0] <= array.data < array.owner[1]
+    if array and not release and not has_moved and not _is_gone(crash, array.low):
         array = None  # it starts in sound memory, and merely claims too much
     if not array and (not release or crash.mapping_at(address)):  # else it may be a guard page
         return None
@@ -74,12 +75,14 @@ def use_after_free(crash: Crash) -> Claim | None:
             f"The address is {size(address - release.start)} into a block of "
             f"{size(release.end - release.start)}, which {actor} had released with {release.by}()."
         )
+    elif has_moved:
+        evidence.append("It is a view, and its base now lies elsewhere: that was resized in place.")
     else:
         evidence.append("Nothing is mapped at the array's start any more.")
     subject = f"{scene.described(array)} points to" if array else f"{scene.culprit(crash)} used"
     return Claim(
         "use-after-free",
-        "confirmed" if array and release else "likely",
+        "confirmed" if array and (release or has_moved) else "likely",
         f"{subject} memory that had already been released.",
         evidence,
         "Keep the memory's owner (the array, mmap, SharedMemory or C object) alive and open for as "

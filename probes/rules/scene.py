@@ -51,7 +51,8 @@ def culprit(crash: Crash) -> str:
         return library_name("")
     unwound = [frame.library for frame in crash.thread.native]
     for path in (running_library(crash), *unwound, *crash.callers):
-        if path.startswith("/") and not (is_blas(path) or is_system(path) or is_ours(path)):
+        is_kernel = is_blas(path) and not re.search(r"/_f(blas|lapack)\.", path)
+        if path.startswith("/") and not (is_kernel or is_system(path) or is_ours(path)):
             if "_ctypes" in path:
                 return "a call through ctypes"
             return "the interpreter" if is_interpreter(path) else library_name(path)

@@ -24,6 +24,7 @@ _WAITS = (
     ("/queue.py", ("put",), "room in a queue"),
     ("/queue.py", ("join",), "a queue's tasks to be done"),
     ("concurrent/futures/_base.py", ("result", "wait", "as_completed"), "a future"),
+    ("asyncio/base_events.py", ("_run_once",), "any of its asyncio tasks to become ready"),
     ("/threading.py", ("join", "_shutdown"), "a thread to end"),
     ("/threading.py", ("wait",), "an event or condition"),
 )
@@ -127,6 +128,8 @@ def awaited(party: Party) -> str:
         return f"the other ranks in {operation}"
     if activity.wants:
         return f"the lock `{activity.wants.name}`"
+    if call and call.file:
+        return f"a lock on {call.file}"
     for frame in reversed(party.frames[:5]):
         for file, functions, meaning in _WAITS:
             if frame.file.endswith(file) and frame.function in functions:

@@ -51,7 +51,8 @@ def thread_trend(samples: Sequence[Sample], shortest: float, slack: float = 0.0)
 def _find(
     points: list[Point], shortest: float, slack: float, least: Callable[[float], float]
 ) -> Trend | None:
-    if len(points) < _PARTS:
+    values = [value for _, value in points]
+    if len(points) < _PARTS or max(values) - min(values) < least(min(values)):
         return None
     for end in dict.fromkeys(points[-1][0] - slack * share / 4 for share in range(5)):
         length, rises = end - points[0][0], []
@@ -85,7 +86,9 @@ def _steady(points: list[Point]) -> Trend | None:
     # The median of slopes over half the stretch, which neither stairs nor a warm-up can tilt much.
     pairs = zip(points, points[len(points) // 2 :], strict=False)
     slopes = sorted((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairs if b[0] > a[0])
-    return Trend(start, end, floors[0], points[-1][1], slopes[len(slopes) // 2], min(steps) / max(steps))
+    return Trend(
+        start, end, floors[0], points[-1][1], slopes[len(slopes) // 2], min(steps) / max(steps)
+    )
 
 
 def _was_there_before(points: list[Point], trend: Trend) -> bool:

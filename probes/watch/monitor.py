@@ -1,6 +1,7 @@
 """The supervisor's steady beat: sample, keep the evidence on disk, and enforce --max-memory."""
 
 import os
+import resource
 import threading
 import time
 from collections.abc import Callable
@@ -8,9 +9,9 @@ from collections.abc import Callable
 from probes.collect import limits, procfs
 from probes.evidence import Reason
 from probes.evidence.growth import Limit
-from probes.remedies import AGENT_MISSING, PRELOAD_REMEDY
-from probes.report import Unavailable
+from probes.remedies import AGENT_MISSING, PRELOAD_MISSING
 from probes.watch.board import Board
+from probes.watch.glance import glance_at
 from probes.watch.job import Job
 from probes.watch.recorder import Recorder
 from probes.watch.roster import Roster
@@ -21,13 +22,15 @@ _EARLY_BEAT_S, _LATE_BEAT_S, _EARLY_S = 0.2, 1.0, 60.0
 # A job can allocate gigabytes a second, so a limit needs a quicker eye.
 _LIMIT_BEAT_S = 0.05
 # With many processes and threads the beat slows, to keep sampling at this share of one core.
-_CPU_BUDGET, _GRACE_S = 0.008, 30.0
+_CPU_BUDGET, _GRACE_S, _LONGEST_DELAY_S = 0.008, 30.0, 2.0
 # Events are saved as they happen. This is for the samples, which matter less as they get more.
 _SAVE_EVERY_S, _SAVE_AT_LEAST_S = 5.0, 60.0
 # The room left under each limit is read again once the job's size has changed by this share.
 _LIMITS_STALE = 0.05
 # An interpreter has run its sitecustomize long before it has used this much processor time.
 _HELLO_DUE_CPU_S = 0.5
+# Two beats of a process that keeps a core busy.
+_CPU_WARNING_S = 2.0
 
 
 class Monitor:
@@ -43,7 +46,8 @@ class Monitor:
         self._end = end
         self._sampler = Sampler(recorder, roster)
         self._cap = recorder.evidence.run.options.max_memory
-        self._checked: set[int] = set()
+        self._cpu_limits: dict[int, int | None] = {}
+        """Of each process whose probes have been checked."""
         self._limits_read_at = 0
         self._saved = -_SAVE_EVERY_S + 1
         self.observers: list[Callable[[Tick], None]] = []
@@ -53,31 +57,44 @@ class Monitor:
         while not stop.wait(_LIMIT_BEAT_S if self._cap else max(due - time.monotonic(), 0)):
             with self._recorder.probe("sampling"):
                 if self._cap and self._is_over(self._cap):
-                    self._beat()
-                    self._end("max-memory")
+                    self._job.freeze()  # so that it takes no more while we read where it stands
+                    try:
+                        readings = self._beat().readings
+                        self._note_last_seen(max(readings, key=lambda pid: readings[pid].resident))
+                    finally:
+                        self._end("max-memory")
                     return
                 if time.monotonic() >= due:
-                    beat = _EARLY_BEAT_S if self._recorder.now() < _EARLY_S else _LATE_BEAT_S
-                    due = time.monotonic() + beat
+                    due = time.monotonic() + self._interval()
                     self._beat()
-                    due += min(
-                        max(self._own_time() / _CPU_BUDGET - self._recorder.now() - _GRACE_S, 0),
-                        2.0,
-                    )
 
-    def _own_time(self) -> float:
-        """Less what measuring shared pages took, which has a budget of its own."""
-        return time.thread_time() - self._sampler.sharing.spent
+    def _interval(self) -> float:
+        """Measuring shared pages has a budget of its own, and does not count here."""
+        now, spent = self._recorder.now(), time.thread_time() - self._sampler.sharing.spent
+        overdraft = min(max(spent / _CPU_BUDGET - now - _GRACE_S, 0), _LONGEST_DELAY_S)
+        return (_EARLY_BEAT_S if now < _EARLY_S else _LATE_BEAT_S) + overdraft
+
+    def _note_last_seen(self, pid: int) -> None:
+        self._recorder.evidence.last_seen = self._recorder.clean(glance_at(pid).threads)
+
+    def _check_cpu_limits(self, tick: Tick) -> None:
+        """The kernel enforces this limit with a signal that leaves no stack and names no sender."""
+        for pid, limit in self._cpu_limits.items():
+            if limit and tick.readings[pid].stat.cpu > limit - _CPU_WARNING_S:
+                self._cpu_limits[pid] = None
+                self._roster.member(pid).process.cpu_limit = limit
+                self._note_last_seen(pid)
 
     def _is_over(self, cap: int) -> bool:
         pids = self._job.processes()
         states = filter(None, map(procfs.memory_state, pids))
         return sum(each.resident for each in states) > cap and self._sampler.exceeds(pids, cap)
 
-    def _beat(self) -> None:
+    def _beat(self) -> Tick:
         self.take_events()
         tick = self._sampler.sample(self._job.processes())
         self._check_probes(tick)
+        self._check_cpu_limits(tick)
         for observe in self.observers:
             observe(tick)
         if abs(tick.total - self._limits_read_at) > _LIMITS_STALE * tick.total:
@@ -87,6 +104,7 @@ class Monitor:
             self._saved = tick.time
             self.note_output()
             self._recorder.save()
+        return tick
 
     def take_events(self) -> None:
         with self._recorder.lock:
@@ -108,21 +126,16 @@ class Monitor:
 
     def _check_probes(self, tick: Tick) -> None:
         """Injection can fail in silence, so every interpreter must have said hello."""
-        self._checked &= tick.readings.keys()
+        self._cpu_limits = {
+            pid: limit for pid, limit in self._cpu_limits.items() if pid in tick.readings
+        }
         for pid, reading in tick.readings.items():
-            if pid in self._checked or reading.stat.cpu < _HELLO_DUE_CPU_S:
+            if pid in self._cpu_limits or reading.stat.cpu < _HELLO_DUE_CPU_S:
                 continue
-            self._checked.add(pid)
-            for loss in missing_probes(pid, has_agent=bool(self._roster.member(pid).modules)):
-                self._recorder.add(loss)
-
-
-def missing_probes(pid: int, has_agent: bool) -> list[Unavailable]:
-    maps, name = procfs.read(f"{pid}/maps"), os.path.basename(procfs.link(f"{pid}/exe"))
-    losses = []
-    if maps and "/_preload." not in maps:
-        reason = f"{name} ran without the preloaded library, so a crash there shows only its signal"
-        losses.append(Unavailable("crash capture", reason, PRELOAD_REMEDY))
-    if name.startswith("python") and not has_agent:
-        losses.append(AGENT_MISSING)
-    return losses
+            self._cpu_limits[pid] = procfs.soft_limit(pid, resource.RLIMIT_CPU)
+            maps = procfs.read(f"{pid}/maps")
+            if maps and "/_preload." not in maps:
+                self._recorder.add(PRELOAD_MISSING)
+            is_python = os.path.basename(procfs.link(f"{pid}/exe")).startswith("python")
+            if is_python and not self._roster.member(pid).modules:
+                self._recorder.add(AGENT_MISSING)

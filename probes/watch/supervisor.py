@@ -13,17 +13,15 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from probes import helper
 from probes.collect import limits, machine, procfs
-from probes.collect.usage import take_readings
 from probes.errors import UserError
 from probes.evidence import Finish, Reason
-from probes.evidence.process import Thread
 from probes.options import ENDED_BY_HARNESS, WatchOptions
 from probes.redact import known_secrets
 from probes.report import Report
 from probes.watch import inject
 from probes.watch.board import Board
+from probes.watch.examiner import Examiner
 from probes.watch.job import Job, shell_status
 from probes.watch.leaks import LeakWatch
 from probes.watch.listener import Listener
@@ -97,16 +95,16 @@ class _Supervisor:
             self._end,
         )
         self._reason: Reason = "exited"
-        self._last_stacks: list[Thread] = []
         self._stop = threading.Event()
         self._requests = Requests(self._stop)
-        self._leaks = LeakWatch(self._recorder, self._roster, self._requests, announce)
+        self._examiner = Examiner(self._recorder, self._roster, self._requests, self._stop)
+        self._leaks = LeakWatch(self._recorder, self._examiner, announce)
         self._monitor.observers += [self._stalls.observe, self._leaks.observe]
 
     def run(self, lifeline: int | None) -> Report:
         handlers = self._messages.handlers() | self._requests.handlers()
         self._listener.start(
-            handlers | {"trace": self._leaks.tracer.trace_from_start}, self._recorder
+            handlers | {"trace": self._examiner.tracer.trace_from_start}, self._recorder
         )
         self._monitor.note_limits()
         monitor, leaks = (_start(each.run, self._stop) for each in (self._monitor, self._leaks))
@@ -119,8 +117,6 @@ class _Supervisor:
         self._stop.set()
         if self._reason != "exited":
             self._monitor.note_output()
-            if self._reason == "max-memory":
-                self._note_last_stacks()
             self._job.end(gently=self._reason != "max-memory")
         self._listener.stop()
         monitor.join()
@@ -148,16 +144,6 @@ class _Supervisor:
                 self._reason, self._recorder.closed = reason, True
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGCHLD)
 
-    def _note_last_stacks(self) -> None:
-        """The job is frozen first, so that it takes no more memory while we read where it stands."""
-        readings = take_readings(self._job.freeze())
-        largest = max(readings, key=lambda pid: readings[pid].resident, default=self._job.pid)
-        with suppress(helper.HelperFailed):
-            for threads, _, _ in helper.stages(
-                "probes.collect.crowd:python_threads", largest, seconds=5
-            ):
-                self._last_stacks = self._recorder.clean(threads)
-
     def _hold(self, lifeline: int) -> None:
         os.read(lifeline, 1)
         self._end("detached")
@@ -174,7 +160,6 @@ class _Supervisor:
             reason=self._reason,
             status=status,
             signals=signals,
-            threads=self._last_stacks,
             oom_kills={name: kills[name] - self._kills_before.get(name, 0) for name in kills},
         )
 

@@ -23,6 +23,7 @@ _SUPPLY_PATIENCE_S = 2.0
 class Tracer:
     def __init__(self, recorder: Recorder, roster: Roster, requests: Requests) -> None:
         self._recorder, self._roster, self._requests = recorder, roster, requests
+        requests.on_reply = self._note_reply
         self._mode = recorder.evidence.run.options.memray
         self._supplies: dict[str, threading.Thread] = {}
         self._folders: dict[str, Path | str] = {}
@@ -81,7 +82,7 @@ class Tracer:
             return None
         return ascii({"step": "trace", **self._request(pid, 50.0, None)}).encode()
 
-    def note_reply(self, pid: int, reply: dict[str, Any]) -> None:
+    def _note_reply(self, pid: int, reply: dict[str, Any]) -> None:
         if "memray" in reply:
             self._memray[pid] = reply["memray"]
         elif "untraced" in reply:

@@ -15,6 +15,7 @@ CRASHES = [
     ("index_beyond_the_address_space", "out-of-bounds", ["main"]),
     ("overlong_view", "out-of-bounds", ["forkserver"]),
     ("closed_mapping", "use-after-free", ["main", "fork"]),
+    ("view_of_a_moved_array", "use-after-free", ["main"]),
     ("pointer_to_temporary", "use-after-free", ["thread"]),
     ("null_handle", "null-pointer", ["main", "shell"]),
     ("null_behind_a_handler", "null-pointer", ["fork"]),

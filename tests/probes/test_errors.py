@@ -98,3 +98,9 @@ def test_max_memory_counts_shared_pages_once(run):
             os.wait()
     """
     assert run(job, max_memory=300_000_000).outcome == "ok"
+
+
+def test_the_limit_on_processor_time_is_named(run):
+    report = run("import resource as r; r.setrlimit(r.RLIMIT_CPU, (2, 2))\nwhile True: pass")
+    (finding,) = report.findings
+    assert (report.outcome, finding.facts["limit"], finding.where[0].line) == ("killed", 2, 2)

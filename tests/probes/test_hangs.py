@@ -15,6 +15,7 @@ KILL = {"stall": 0.5, "on_hang": "kill"}
         ("opposite_order", "lock-cycle"),
         ("opposite_order_with_a_heartbeat", "lock-cycle"),
         ("opposite_order_across_processes", "lock-cycle"),
+        ("opposite_order_of_file_locks", "lock-cycle"),
         ("join_while_holding", "lock-cycle"),
         ("producer_raises", "dead-worker"),
         ("producer_raises_while_main_polls", "dead-worker"),

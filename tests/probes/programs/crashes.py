@@ -57,6 +57,13 @@ def closed_mapping():
     batch.sum()  # here
 
 
+def view_of_a_moved_array():
+    replay = np.ones(6_000_000)
+    held_out = replay[-1000:]
+    replay.resize(1000, refcheck=False)
+    held_out.sum()  # here
+
+
 def pointer_to_temporary():
     library = native()
     pointer = address(np.ones(6_000_000))

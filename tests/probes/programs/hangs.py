@@ -1,4 +1,5 @@
 import ctypes
+import fcntl
 import multiprocessing
 import os
 import queue
@@ -70,6 +71,19 @@ def opposite_order_across_processes():
         both_hold_one.wait()
         with second:  # here
             pass
+
+
+def opposite_order_of_file_locks():
+    both_hold_one = FORK.Barrier(2)
+
+    def publish(first, second):
+        with open(first, "w") as one, open(second, "w") as other:
+            fcntl.flock(one, fcntl.LOCK_EX)
+            both_hold_one.wait()
+            fcntl.flock(other, fcntl.LOCK_EX)  # here
+
+    FORK.Process(target=publish, args=["model", "metrics"]).start()
+    publish("metrics", "model")
 
 
 def join_while_holding():

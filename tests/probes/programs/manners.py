@@ -1,0 +1,111 @@
+"""Jobs whose behaviour must be the same with the harness and without it."""
+
+import ctypes
+import faulthandler
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+from layouts import main, native
+
+
+def count_signals():
+    """Names each signal that arrives. They queue in a pipe, so none is merged with another."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing)
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGWINCH):
+        signal.signal(number, lambda *_: None)
+    print("ready", flush=True)
+    while True:
+        number = signal.Signals(os.read(reading, 1)[0])
+        print(number.name, flush=True)
+        if number == signal.SIGUSR2:
+            return
+
+
+def describe_self():
+    print([each for each in sys.path if "probes" in each], faulthandler.is_enabled())
+    print(sys.excepthook is sys.__excepthook__, signal.getsignal(signal.SIGSEGV))
+    print(signal.pthread_sigmask(signal.SIG_BLOCK, []), signal.getsignal(signal.SIGHUP))
+    print(os.open(os.devnull, os.O_RDONLY), len(os.listdir("/proc/self/task")))
+    print(subprocess.check_output(["grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"]))
+    print(type(threading.__loader__).__name__, threading.Thread.__init__.__qualname__)
+
+
+def fail_in_a_thread_and_then_in_main():
+    worker = threading.Thread(target=int, args=["x"], name="worker")
+    worker.start()
+    worker.join()
+    raise KeyError("rate")
+
+
+def own_faulthandler():
+    faulthandler.enable()
+    native().rank_of(None)
+
+
+def faults_on_purpose():
+    libc, page = ctypes.CDLL(None), mmap.mmap(-1, mmap.PAGESIZE)
+    start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+    faults = []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)
+    def on_fault(_):
+        faults.append(libc.mprotect(start, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE))
+
+    libc.signal(signal.SIGSEGV, on_fault)
+    for _ in range(5):
+        subprocess.run(["true"])  # its vfork child resets every handler that it finds
+        libc.mprotect(start, mmap.PAGESIZE, mmap.PROT_READ)
+        ctypes.memset(start, 1, 1)
+    print(faults)
+
+
+def outlive_the_harness():
+    print(os.getpid(), flush=True)
+    sys.stdin.readline()
+    threading.Thread(target=int, args=["x"]).start()
+    child = subprocess.run([sys.executable, "-c", "import ctypes; ctypes.string_at(0)"])
+    print("still here", child.returncode, flush=True)
+
+
+def churn():
+    """Start and end threads and processes as fast as it can, until its input closes."""
+    done = threading.Event()
+    threading.Thread(target=lambda: (sys.stdin.read(), done.set())).start()
+    print("ready", flush=True)
+    while not done.is_set():
+        threads = [threading.Thread(target=sum, args=[range(100)]) for _ in range(8)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+        subprocess.run(["true"], check=True)
+    print("survived")
+
+
+def crowd():
+    """64 processes, one of them with 500 threads, one of which then crashes."""
+    reading, _ = os.pipe()
+    workers = [subprocess.Popen(["cat"], stdin=reading) for _ in range(63)]
+    never = threading.Event()
+    for _ in range(499):
+        threading.Thread(target=never.wait, daemon=True).start()
+    time.sleep(1)  # a few of the harness's samples
+    native().rank_of(None)  # here
+    return workers
+
+
+def many_children():
+    for number in range(10_000):
+        child = os.fork()
+        if child == 0:
+            os._exit(number % 2)
+        os.waitpid(child, 0)
+
+
+if __name__ == "__main__":
+    main(globals())

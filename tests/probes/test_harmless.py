@@ -1,0 +1,112 @@
+"""Whatever becomes of the harness, the job runs on."""
+
+import shutil
+import signal
+import sys
+
+import psutil
+import pytest
+
+from probes import folder, helper
+
+
+def test_the_job_outlives_a_killed_supervisor(start_repro, scenario):
+    harness = start_repro(
+        "run", "--out", "out", "--", *scenario("manners", "outlive_the_harness").command
+    )
+    channel = psutil.Process(int(harness.stdout.readline())).environ()["REPRO_CHANNEL"]
+    harness.kill()
+    harness.wait()
+    output, errors = harness.communicate("\n")
+    shutil.rmtree(channel)
+    assert output == f"still here {-signal.SIGSEGV}\n"
+    assert "ValueError" in errors and "repro" not in errors.replace(sys.prefix, "")
+
+
+def test_a_crashed_process_dies_at_once_if_the_supervisor_is_killed(start_repro, scenario):
+    job = "import ctypes, os; print(os.getpid(), flush=True); input(); ctypes.string_at(0)"
+    harness = start_repro("run", "--out", "out", "--", sys.executable, "-c", job)
+    process = psutil.Process(int(harness.stdout.readline()))
+    channel = process.environ()["REPRO_CHANNEL"]
+    harness.send_signal(signal.SIGSTOP)
+    harness.stdin.write("\n")
+    harness.stdin.flush()
+    while not process.net_connections("unix"):  # it now waits in the handler for an answer
+        pass
+    harness.kill()
+    assert harness.stdout.read() == ""  # the end of the pipe: the job is gone
+    shutil.rmtree(channel)
+
+
+def test_an_evidence_disk_that_is_full_costs_only_the_evidence(repro, scenario):
+    # A limit on the supervisor's file sizes makes its writes fail as a full disk does.
+    job = """if True:
+        import ctypes, os, resource
+        resource.prlimit(os.getppid(), resource.RLIMIT_FSIZE, (100, 100))
+        print('worked', flush=True)
+        ctypes.string_at(0)
+    """
+    done = repro("run", "--out", "out", "--", sys.executable, "-c", job)
+    assert (done.returncode, done.stdout) == (139, "worked\n")
+    assert "null-pointer" in done.stderr and "could not be written" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_probe_that_dies_costs_only_its_details(start_repro, tmp_path):
+    job = "import ctypes; print(flush=True); input(); ctypes.string_at(0)"
+    harness = start_repro("run", "--out", "out", "--", sys.executable, "-c", job)
+    harness.stdout.readline()
+    supervisor = psutil.Process(harness.pid)
+    known = supervisor.children()
+    harness.stdin.write("\n")
+    harness.stdin.flush()
+    while not (helpers := [each for each in supervisor.children() if each not in known]):
+        pass
+    helpers[0].kill()
+    assert harness.wait() == 139
+    report = folder.read_report(tmp_path / "out")
+    assert (report.findings[0].cause, report.findings[0].where[0].file) == (
+        "null-pointer",
+        "<string>",
+    )
+    assert [each.probe for each in report.unavailable] == ["crash details"]
+
+
+def test_a_helper_that_dies_never_leaves_the_job_stopped(start, tmp_path, monkeypatch):
+    job = start("cat")
+    (tmp_path / "clumsy.py").write_text(
+        "import os, signal\n"
+        "def attach(pid):\n"
+        "    os.kill(pid, signal.SIGSTOP)\n"
+        "    yield os.kill(os.getpid(), signal.SIGKILL)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(helper.HelperFailed, match="died"):
+        list(helper.stages("clumsy:attach", job.pid, seconds=30, traces=[job.pid]))
+    assert job.communicate("echo\n")[0] == "echo\n"
+
+
+@pytest.mark.parametrize("snapshots", [30, pytest.param(1000, marks=pytest.mark.stress)])
+@pytest.mark.timeout(400)
+def test_a_job_that_churns_threads_survives_snapshots(
+    start, scenario, tmp_path, monkeypatch, snapshots
+):
+    job = start(*scenario("manners", "churn").command)
+    job.stdout.readline()
+    (tmp_path / "snapshots.py").write_text(
+        "from contextlib import suppress\n"
+        "from pystack.errors import PystackError\n"
+        "from probes.collect import procfs, stacks, tracing\n"
+        "def take(pid, count):\n"
+        "    for number in range(count):\n"
+        "        with suppress(Exception):\n"
+        "            tracing.sample_registers(procfs.numbers_in(f'{pid}/task')[-1])\n"
+        "        try:\n"
+        "            yield bool(stacks.snapshot(pid, native=True).threads)\n"
+        "        except PystackError:\n"
+        "            yield False\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    taken = list(helper.stages("snapshots:take", job.pid, snapshots, seconds=380, traces=[job.pid]))
+    assert len(taken) == snapshots and any(taken)
+    assert (job.communicate("")[0], job.returncode) == ("survived\n", 0)
