@@ -6,6 +6,7 @@ import ast
 import atexit
 import sys
 import time
+from contextlib import suppress
 
 from . import channel, holders, orphans, roots, window
 
@@ -56,10 +57,8 @@ def _begin(memray: str, capture: str, seconds: float) -> dict[str, object]:
     if _is_importing():
         return {"importing": True}
     if capture:
-        try:
+        with suppress(Exception):  # _trace will say why
             window.load(memray)  # first, so that its modules don't count as growth
-        except Exception:  # _trace will say why
-            pass
     started = time.thread_time()
     _first.update(totals=holders.Count().totals(), marks=orphans.mark_existing())
     reply: dict[str, object] = {"pause": time.thread_time() - started}

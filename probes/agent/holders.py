@@ -7,6 +7,7 @@ It is bounded in time and room, and between the two counts it keeps numbers only
 from __future__ import annotations
 
 import time
+from itertools import islice
 
 from . import roots, sizes
 
@@ -120,7 +121,7 @@ class Count:
         for position, child in enumerate(children):
             if child is not None and not issubclass(type(child), _DEAD_ENDS):
                 own_branch = len(self.things) if step > 1 else branch
-                self._add(child, node, hash((key, position * step)), weight * step, own_branch)
+                self._add(child, node, hash((key, int(position * step))), weight * step, own_branch)
 
     def totals(self) -> Totals:
         return {
@@ -222,7 +223,10 @@ def _path(chain: list[Any]) -> str:
     for parent, child in zip(chain, chain[1:]):
         kind = type(parent)
         if issubclass(kind, dict):
-            key = next((key for key, value in list(dict.items(parent)) if value is child), None)
+            key = next(
+                (key for key, value in list(islice(dict.items(parent), 10_000)) if value is child),
+                None,
+            )
             is_name = type(key) is str and key.replace("/", "_").replace(".", "_").isidentifier()
             path += f".{key}" if is_namespace else f"[{key!r}]" if is_name else "[...]"
             is_namespace = False

@@ -201,7 +201,8 @@ def _estimate(
 
 
 def _without_referrers(near: _Neighbourhood, nodes: list[int]) -> set[int]:
-    """Those that no tracked object refers to. Only C code can hold the references that they have."""
+    """Those that no tracked object refers to. Only C code can hold the references that they
+    have."""
     if not nodes:
         return set()
     wanted = tuple(near.things[node] for node in nodes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections import deque
 from itertools import islice
 
 TYPE_CHECKING = False
@@ -51,6 +52,12 @@ def _step(length: int) -> int:
     return max(step, 1)
 
 
+def _one_end(items: Any) -> list[Any]:
+    return list(
+        islice(reversed(items) if hasattr(items, "__reversed__") else items, _MOST_CHILDREN)
+    )
+
+
 class Scales:
     """For one census: it remembers which graph nodes it has counted."""
 
@@ -90,7 +97,8 @@ class Scales:
             return storage.data_ptr(), storage.nbytes()
 
     def graph_nodes(self, thing: Any) -> int:
-        """How many nodes of an autograd graph a tensor keeps alive, beyond those counted already."""
+        """How many nodes of an autograd graph a tensor keeps alive, beyond those counted
+        already."""
         if not issubclass(type(thing), self.tensor):
             return 0
         before = len(self._graph)
@@ -104,7 +112,7 @@ class Scales:
                 waiting.extend(earlier for earlier, _ in node.next_functions)
         return max(len(self._graph) - before, has_graph)
 
-    def children(self, thing: Any) -> tuple[list[Any], int]:
+    def children(self, thing: Any) -> tuple[list[Any], float]:
         """What an object refers to, and how many of those each one returned stands for."""
         kind = type(thing)
         if issubclass(kind, self.ndarray):
@@ -113,10 +121,13 @@ class Scales:
         if kind is list or kind is tuple:
             step = _step(len(thing))
             return list(thing[::step]), step
+        # Stepping through these would touch every item, and so copy each page that a fork shares.
+        # One end must stand for the whole: the newer one, where Python can start from there.
         if issubclass(kind, dict) and dict.__len__(thing) > 2 * _MOST_CHILDREN:
-            step = _step(dict.__len__(thing))
-            values = list(islice(dict.values(thing), 0, None, step))
-            return values + list(islice(dict.keys(thing), 0, None, step)), step
+            ends = [_one_end(dict.values(thing)), _one_end(dict.keys(thing))]
+            return ends[0] + ends[1], dict.__len__(thing) / _MOST_CHILDREN
+        if kind in (set, frozenset, deque) and len(thing) > 2 * _MOST_CHILDREN:
+            return _one_end(thing), len(thing) / _MOST_CHILDREN
         if kind is dict:
             return list(thing.values()) + [key for key in list(thing) if type(key) is not str], 1
         referents = gc.get_referents(thing)
@@ -163,7 +174,8 @@ def capacity(thing: Any) -> int | None:
 
 
 def is_opaque(thing: Any) -> bool:
-    """Whether an object is a handle, or of an installed compiled type: we can't see what it owns."""
+    """Whether an object is a handle, or of an installed compiled type: we can't see what it
+    owns."""
     name = type_name(type(thing))
     if name.startswith(("ctypes.c_void_p", "ctypes.LP_")) or name == "PyCapsule":
         return True

@@ -131,7 +131,8 @@ def _watch_threads(threading: Any) -> None:
 
 
 def _watch_workers(module: Any, name: str) -> None:
-    """multiprocessing has no hook, but calls this function while a worker's exception is in hand."""
+    """multiprocessing has no hook, but calls this function while a worker's exception is in
+    hand."""
     original = getattr(module, name)
 
     def reporting(*arguments: Any, **keywords: Any) -> Any:

@@ -16,7 +16,8 @@ _NUMBERS = {
         "read=0 write=1 poll=7 mmap=9 mprotect=10 munmap=11 brk=12 sigprocmask=14 readv=19 "
         "writev=20 select=23 sched_yield=24 madvise=28 nanosleep=35 sendto=44 recvfrom=45 "
         "sendmsg=46 recvmsg=47 clone=56 wait4=61 futex=202 restart=219 clock_nanosleep=230 "
-        "epoll_wait=232 mbind=237 waitid=247 pselect=270 ppoll=271 epoll_pwait=281 sigsuspend=130 fcntl=72 flock=73"
+        "epoll_wait=232 mbind=237 waitid=247 pselect=270 ppoll=271 epoll_pwait=281 sigsuspend=130 "
+        "fcntl=72 flock=73"
     ),
     "aarch64": (
         "epoll_pwait=22 read=63 write=64 readv=65 writev=66 pselect=72 ppoll=73 waitid=95 futex=98 "
@@ -24,7 +25,7 @@ _NUMBERS = {
         "fcntl=25 flock=32 sendmsg=211 recvmsg=212 wait4=260"
     ),
 }
-_NAMES = {
+_NAMES: dict[int, str] = {
     int(number): name
     for name, number in re.findall(r"(\w+)=(\d+)", _NUMBERS.get(os.uname().machine, ""))
 }

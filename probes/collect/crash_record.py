@@ -13,7 +13,8 @@ from probes.evidence.process import Process, Thread
 _NUMBER = r"([0-9a-f]{1,16})"
 _LONGEST_DUMP = 20_000
 
-# A process may have 65,000 mappings. Past this many, only those near the addresses at hand are kept.
+# A process may have 65,000 mappings. Past this many, only those near the addresses at hand are
+# kept.
 _MOST_MAPPINGS = 3000
 
 

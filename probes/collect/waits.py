@@ -57,7 +57,8 @@ def is_polling(frames: list[Frame]) -> bool:
     loops = [each for each in around if isinstance(each, ast.While | ast.For)]
     if not loops or not isinstance(loop := loops[-1], ast.While):
         return False
-    # Where the wait times out into a handler that goes round again, the rest of the body is skipped.
+    # Where the wait times out into a handler that goes round again, the rest of the body is
+    # skipped.
     retries = [
         each
         for each in around[around.index(loop) :]

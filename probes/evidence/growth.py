@@ -89,7 +89,8 @@ class Site(Struct):
     python: list[Frame]
     native: list[NativeFrame]
     collecting: bool = False
-    """A frame was inside a comprehension, whose unfinished result has no name for a census to find."""
+    """A frame was inside a comprehension, whose unfinished result has no name for a census to
+    find."""
 
 
 class Sharing(Struct):

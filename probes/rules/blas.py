@@ -1,6 +1,7 @@
 """blas-stall: a BLAS or LAPACK call that will never return."""
 
 import re
+from itertools import takewhile
 
 from probes.evidence.hang import BUSY
 from probes.evidence.process import Frame
@@ -20,15 +21,8 @@ _ROUTINE = re.compile(
 
 def _blas_symbols(party: Party) -> list[str]:
     """Of the call in progress, innermost first."""
-    symbols = []
-    for frame in party.activity.stack.native:
-        if is_interpreter(frame.library) and symbols:
-            break
-        if is_blas(frame.library):
-            symbols.append(frame.symbol)
-        elif is_interpreter(frame.library):
-            break
-    return symbols
+    call = takewhile(lambda each: not is_interpreter(each.library), party.activity.stack.native)
+    return [frame.symbol for frame in call if is_blas(frame.library)]
 
 
 def routine(party: Party) -> str | None:
@@ -38,7 +32,8 @@ def routine(party: Party) -> str | None:
 
 
 def blas_stall(scene: Standstill) -> Finding | None:
-    """No other thread can free a stuck BLAS call, so those that only wake now and then don't count."""
+    """No other thread can free a stuck BLAS call, so those that only wake now and then don't
+    count."""
     inside = [each for each in scene.waiters if _blas_symbols(each)]
     spinning = [each for each in inside if each.motion is Motion.SPINNING]
     is_computing = any(
@@ -66,14 +61,16 @@ def _explain(scene: Standstill, party: Party, call: Party, inside: list[Party]) 
     if party.motion is Motion.SPINNING and seen and change:
         lines.append(
             f"In {seen.samples} samples its vector registers took {seen.vector_states} different "
-            f"states, where a computing thread shows a new one nearly every time; {size(change.changed)} "
+            "states, where a computing thread shows a new one nearly every time; "
+            f"{size(change.changed)} "
             f"of {size(change.compared)} of memory changed."
         )
     trigger, proofs, advice, forks = _trigger(scene, party, inside)
     claim = Claim(
         "blas-stall",
         "confirmed" if trigger else "likely",
-        f"{name or 'A call'}{shape} is stuck inside {vendor}, not slow{f': {trigger}' if trigger else ''}.",
+        f"{name or 'A call'}{shape} is stuck inside {vendor}, not "
+        f"slow{f': {trigger}' if trigger else ''}.",
         lines + proofs,
         advice,
         {
@@ -93,7 +90,8 @@ def _explain(scene: Standstill, party: Party, call: Party, inside: list[Party]) 
 def _trigger(
     scene: Standstill, party: Party, inside: list[Party]
 ) -> tuple[str, list[str], str, list[list[Frame]]]:
-    """Why it is stuck, as far as that shows: in a few words, the proof, the remedy, and its lines."""
+    """Why it is stuck, as far as that shows: in a few words, the proof, the remedy, and its
+    lines."""
     memory = party.seen.memory
     room = memory.address_limit - memory.address_space if memory and memory.address_limit else None
     symbols = " ".join(symbol for each in inside for symbol in _blas_symbols(each))
@@ -121,7 +119,8 @@ def _trigger(
         return (
             "another thread forked during the call",
             [
-                f"The fork is at {scene.places.line(forking[0])}. Before a fork, OpenBLAS shuts down "
+                f"The fork is at {scene.places.line(forking[0])}. Before a fork, "
+                "OpenBLAS shuts down "
                 "its thread pool, even while a call is using it."
             ],
             "Don't fork while another thread may be in BLAS: use subprocess, or the 'spawn' or "

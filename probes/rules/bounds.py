@@ -93,8 +93,8 @@ def ran_off_the_end(crash: Crash) -> Claim | None:
             if block and "r" in block.permissions and abs(index) < _LARGEST_INDEX:
                 inside = [each for each in crash.arrays if each.low <= base < each.high]
                 proof = f"The instruction adds the index {index:,} to a valid pointer."
-                if array := scene.best_named(inside):
-                    return _past_array(crash, address, array, "likely", proof)
+                if owner := scene.best_named(inside):
+                    return _past_array(crash, address, owner, "likely", proof)
                 return _past_block(
                     crash, f"used the index {index:,}, far outside its buffer", proof
                 )

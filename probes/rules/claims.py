@@ -27,7 +27,8 @@ class Claim(Struct):
 
 
 def to_finding(claim: Claim, where: Iterable[Place], *identity: object) -> Finding:
-    """`identity` and the first place make the signature, so they must hold no size, id or address."""
+    """`identity` and the first place make the signature, so they must hold no size, id or
+    address."""
     places = list(dict.fromkeys(where))[:_MOST_PLACES]
     first = [(os.path.basename(each.file), each.line) for each in places[:1]]
     digest = zlib.crc32(repr((first, identity)).encode())

@@ -64,7 +64,8 @@ def _explain_cycle(scene: Standstill, cycle: list[Party]) -> Finding:
         summary = f"{names[0]} waits for a lock that it already holds."
         advice = "Use an RLock, or let go of the lock before the call that takes it again."
     else:
-        summary = f"{listed(names)} are deadlocked: each waits for {'the other' if len(cycle) == 2 else 'the next'}."
+        other = "the other" if len(cycle) == 2 else "the next"
+        summary = f"{listed(names)} are deadlocked: each waits for {other}."
         advice = "Take the locks in one order everywhere, and hold none while waiting for a worker."
     claim = Claim(
         "lock-cycle", "confirmed", capital(summary), lines, advice, {"locks": locks}, taken
@@ -163,7 +164,8 @@ def rank_desync(scene: Standstill) -> Finding | None:
         positions.setdefault((collective(party.activity), scene.line(party)), []).append(name)
     told = [
         f"{listed(names) if len(names) < 5 else counted(len(names), 'rank')} "
-        f"{'is' if len(names) == 1 else 'are'} {f'in {operation}' if operation else 'in no collective,'} at {line}"
+        f"{'is' if len(names) == 1 else 'are'} "
+        f"{f'in {operation}' if operation else 'in no collective,'} at {line}"
         for (operation, line), names in positions.items()
     ]
     claim = Claim(
@@ -174,7 +176,8 @@ def rank_desync(scene: Standstill) -> Finding | None:
         else f"The ranks wait for one another: {told[0]}, and it does not complete.",
         ["A collective ends only when every rank has entered the same one."],
         "Make every rank call the same collectives in the same order: give each the same number of "
-        "batches (DistributedSampler, or the model's join()), and put none behind a test of rank or loss.",
+        "batches (DistributedSampler, or the model's join()), and put none behind a test of "
+        "rank or loss.",
         {
             "ranks": [
                 {"rank": each.seen.rank, "pid": each.pid, "collective": collective(each.activity)}

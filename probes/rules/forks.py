@@ -99,7 +99,8 @@ def _missing_thread(scene: Standstill, party: Party) -> Claim | None:
         f"The job forked while other threads ran, and the child waits for {awaited(party)}, which "
         "only one of those could have provided.",
         [
-            f"{capital(scene.name(party))} {scene.doing(party)}, and has no thread that could end the wait.",
+            f"{capital(scene.name(party))} {scene.doing(party)}, and has no thread that could "
+            "end the wait.",
             f"The fork left behind thread {listed(told)}. A lock that was held then stays held.",
         ],
         _ADVICE,

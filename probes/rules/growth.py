@@ -10,7 +10,8 @@ from probes.rules.places import Places
 from probes.rules.trend import Trend, memory_trend, thread_trend
 from probes.units import counted, duration, size
 
-# In a job that ended well, growth must have filled this much of the run, and lasted nearly to its end.
+# In a job that ended well, growth must have filled this much of the run, and lasted nearly to its
+# end.
 _SHARE_OF_RUN, _LAST_SHARE, _LAST_S = 0.25, 0.1, 1.5
 # Building a vocabulary or an index takes tens of megabytes over some seconds. So a job that has not
 # failed must gain this much, and with nothing to show what holds it, more and for longer.
@@ -108,7 +109,8 @@ def _finding(claim: Claim, scene: Examination, trend: Trend) -> Finding:
 
 
 def _will_level_off(scene: Examination) -> bool:
-    """A bounded cache that fills, or pages of an existing block that are touched for the first time."""
+    """A bounded cache that fills, or pages of an existing block that are touched for the first
+    time."""
     probe, holder, limit = scene.probe, top_holder(scene), nearest_limit(scene.evidence)
     if probe.sharing or _has_failed(scene.evidence):
         return False
@@ -122,7 +124,8 @@ def _thread_leak(scene: Examination, threads: Trend, memory: Trend | None) -> Fi
     probe, evidence, places = scene
     crowd = probe.crowd
     lines = [
-        f"The job's threads rose steadily from {threads.first:,.0f} to {threads.last:,.0f} in {duration(threads.seconds)}."
+        f"The job's threads rose steadily from {threads.first:,.0f} to {threads.last:,.0f} in "
+        f"{duration(threads.seconds)}."
     ]
     stacks = []
     if crowd:

@@ -160,15 +160,18 @@ def _reference_cycle(scene: Examination) -> Claim | None:
     return Claim(
         "reference-cycle",
         "confirmed",
-        f"Finished objects wait for the garbage collector, because they form a cycle: {cycle.description}.",
+        "Finished objects wait for the garbage collector, because they form a cycle: "
+        f"{cycle.description}.",
         [
-            f"In {duration(scene.probe.seconds)}, about {counted(cycle.gained_count, 'such cycle')} "
+            f"In {duration(scene.probe.seconds)}, about "
+            f"{counted(cycle.gained_count, 'such cycle')} "
             f"became unreachable, holding {size(cycle.gained_bytes)}, mostly as {cycle.contents}.",
             f"Only a collection frees a cycle. {why}"
             if scene.probe.collector_enabled
             else "Only a collection frees a cycle, and the job has disabled the collector.",
         ],
-        "Break the cycle (a weakref, or clear the link when done), or call gc.collect() each round.",
+        "Break the cycle (a weakref, or clear the link when done), or call "
+        "gc.collect() each round.",
         {"holder": cycle.description},
         _places(cycle.defined),
     )
@@ -181,13 +184,16 @@ def _leaked_reference(scene: Examination) -> Claim | None:
     return Claim(
         "native-leak",
         "confirmed",
-        f"C code leaks references to {leak.description}, so they and all that they hold are never freed.",
+        f"C code leaks references to {leak.description}, so they and all that they hold are "
+        "never freed.",
         [
             f"In {duration(scene.probe.seconds)}, about {leak.gained_count:,} of them appeared, "
             f"holding {size(leak.gained_bytes)}, mostly as {leak.contents}.",
-            "They have references, but no Python object or frame holds one, and they are in no cycle.",
+            "They have references, but no Python object or frame holds one, and they are "
+            "in no cycle.",
             *(
-                f"The memory was allocated at {scene.places.line(each.python)}, which need not be at fault."
+                f"The memory was allocated at {scene.places.line(each.python)}, which need not "
+                "be at fault."
                 for each in scene.sites[:1]
             ),
         ],

@@ -105,7 +105,8 @@ def _by_the_kernel(ending: Ending, evidence: Evidence, finish: Finish) -> Claim 
     return Claim(
         "out-of-memory",
         "confirmed" if counter == "cgroup" else "likely",
-        f"The kernel's out-of-memory killer ended {process_name(ending.process, evidence.run.pid)}.",
+        "The kernel's out-of-memory killer ended "
+        f"{process_name(ending.process, evidence.run.pid)}.",
         lines,
         _LESS_MEMORY,
         {"killer": "kernel", "limit": limit and limit.bytes},
@@ -153,7 +154,8 @@ def _by_a_signal(ending: Ending, evidence: Evidence, finish: Finish) -> Claim:
     return Claim(
         "killed",
         "confirmed",
-        f"{capital(process_name(ending.process, evidence.run.pid))} was ended by {name} from {source}.",
+        f"{capital(process_name(ending.process, evidence.run.pid))} was ended by {name} "
+        f"from {source}.",
         lines,
         advice,
         {"killer": killer},

@@ -200,7 +200,8 @@ def illegal_instruction(crash: Crash) -> Claim | None:
             "confirmed",
             f"{library} ran into a trap that its compiler had put there on purpose.",
             [f"`{instruction.mnemonic}` marks a failed check, or code that must not be reached."],
-            "This is no mismatch of processors. Check this line's arguments, and report it upstream.",
+            "This is no mismatch of processors. Check this line's arguments, and report "
+            "it upstream.",
         )
     needs = ", ".join(instruction.features) if instruction else ""
     return Claim(
@@ -225,7 +226,8 @@ def failed_allocation(crash: Crash) -> Claim | None:
     evidence = [f'It printed "{line[:200]}".']
     if crash.memory and limit:
         evidence.append(
-            f"It had {size(crash.memory.address_space)} of address space; RLIMIT_AS is {size(limit)}."
+            f"It had {size(crash.memory.address_space)} of address space; RLIMIT_AS is "
+            f"{size(limit)}."
         )
     return Claim(
         "out-of-memory",

@@ -75,7 +75,8 @@ class Standstill:
         return f"{verb} {awaited(party)}{at}"
 
     def signs_of_life(self) -> tuple[list[Party], list[str]]:
-        """The threads that show the job not to be stuck, the most telling first, and what each does."""
+        """The threads that show the job not to be stuck, the most telling first, and what each
+        does."""
         order = [Motion.WORKING, Motion.STOPPED, Motion.TIMER, Motion.INPUT]
         active = [
             each for each in self.parties if each.motion in order and (each.frames or each.is_main)
@@ -88,7 +89,8 @@ class Standstill:
             )
         )
         return active, [
-            f"{capital(self.name(each))} was {each.motion.value}{f' at {self.line(each)}' * bool(each.frames)}."
+            f"{capital(self.name(each))} was "
+            f"{each.motion.value}{f' at {self.line(each)}' * bool(each.frames)}."
             for each in active[:4]
         ]
 

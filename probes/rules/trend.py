@@ -38,7 +38,8 @@ class Trend(NamedTuple):
 
 
 def memory_trend(samples: Sequence[Sample], shortest: float, slack: float = 0.0) -> Trend | None:
-    """The longest steady rise that lasts at least `shortest`, and ends within `slack` of the end."""
+    """The longest steady rise that lasts at least `shortest`, and ends within `slack` of the
+    end."""
     points = [(each.time, float(each.low)) for each in samples]
     return _find(points, shortest, slack, lambda base: max(_LEAST_BYTES, base * _LEAST_SHARE))
 
@@ -92,7 +93,8 @@ def _steady(points: list[Point]) -> Trend | None:
 
 
 def _was_there_before(points: list[Point], trend: Trend) -> bool:
-    """A saw-tooth: memory has already spent a while in the upper half of this rise, and come down."""
+    """A saw-tooth: memory has already spent a while in the upper half of this rise, and come
+    down."""
     halfway = (trend.first + trend.last) / 2
     earlier = [point for point in points if point[0] <= trend.start]
     above = sum(b[0] - a[0] for a, b in pairwise(earlier) if min(a[1], b[1]) > halfway)

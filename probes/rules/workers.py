@@ -35,14 +35,16 @@ def dead_worker(scene: Standstill) -> list[Finding]:
     if len(pairs) > 1:
         lines.append(f"So did {counted(len(pairs) - 1, 'other')}, for the same or another reason.")
     lines.append(
-        f"{capital(scene.name(waiter))} {scene.doing(waiter)}, and no live thread can end that wait."
+        f"{capital(scene.name(waiter))} {scene.doing(waiter)}, and no live thread can "
+        "end that wait."
     )
     in_pool = waiter.is_in(*(("multiprocessing/pool.py", name) for name in ("get", "next")))
     claim = Claim(
         "dead-worker",
         # That the dead one was meant to end this very wait is an inference, except in a Pool.
         death.confidence if in_pool or death.confidence != "confirmed" else "likely",
-        f"{capital(death.who)} {death.how.partition(':')[0]}, and {scene.name(waiter)} waits for it for ever.",
+        f"{capital(death.who)} {death.how.partition(':')[0]}, and {scene.name(waiter)} waits for "
+        "it for ever.",
         lines,
         "Fix what ended the worker. Pool replaces a dead worker but never its task; "
         "concurrent.futures raises an error instead."
@@ -107,7 +109,8 @@ def _deaths(scene: Standstill) -> list[Death]:
 
 
 def _unexplained_ends(scene: Standstill) -> list[Death]:
-    """With no agent to tell how a thread ended, all that shows is that it has, and what it printed."""
+    """With no agent to tell how a thread ended, all that shows is that it has, and what it
+    printed."""
     printed = (
         tracebacks.last_in(scene.evidence.output)
         if "Exception in thread" in scene.evidence.output

@@ -26,7 +26,8 @@ _OUTPUT_KEPT = 16_384
 
 _NO_HISTORY = Unavailable(
     "history",
-    "the job was not watched from its start, so how a worker died and who holds memory are not known",
+    "the job was not watched from its start, so how a worker died and who holds memory "
+    "are not known",
     "Start it with `repro run`.",
 )
 

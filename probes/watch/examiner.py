@@ -118,7 +118,8 @@ class Examiner:
         return reply
 
     def _located(self, described: Any, kind: type[H]) -> H:
-        """The agent gives scopes, each with a path as its `source`. Find the lines that bind them."""
+        """The agent gives scopes, each with a path as its `source`. Find the lines that bind
+        them."""
         record = msgspec.convert(described, kind)
         directory, scopes, record.defined = (
             self._recorder.evidence.run.directory,

@@ -14,7 +14,8 @@ from probes.rules import motion
 def take_look(
     look: Look, processes: list[Process], in_full: bool, attached: bool
 ) -> Iterator[Look | Unavailable]:
-    """`look.seconds` is how long to watch. With `in_full`, go on even if the job is plainly well."""
+    """`look.seconds` is how long to watch. With `in_full`, go on even if the job is plainly
+    well."""
     started = time.monotonic()
     losses: list[Unavailable] = []
     look.processes = collect.observe(processes, look.seconds, losses)

@@ -1,4 +1,5 @@
-"""The supervisor's side of memray: which memray, where the capture goes, and how large it may get."""
+"""The supervisor's side of memray: which memray, where the capture goes, and how large it may
+get."""
 
 import threading
 from contextlib import suppress

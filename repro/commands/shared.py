@@ -15,7 +15,7 @@ from probes.units import parse_size
 _DEFAULT_GUARD_ABOVE = 1 << 20
 
 
-class _Size(click.ParamType):
+class _Size(click.ParamType):  # type: ignore[type-arg]  # generic only in recent releases
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
@@ -25,7 +25,7 @@ class _Size(click.ParamType):
             self.fail(str(error), param, ctx)
 
 
-class _Seconds(click.ParamType):
+class _Seconds(click.ParamType):  # type: ignore[type-arg]  # generic only in recent releases
     name = "seconds"
 
     def convert(

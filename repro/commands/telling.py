@@ -23,7 +23,7 @@ out_option = click.option(
 
 
 def choose_folder(out: Path | None) -> Path:
-    """Without --out, a new folder under ./repro-out, or in the cache where that can't be written."""
+    """Without --out, a new folder under ./repro-out, or else in the cache."""
     if out is not None:
         folder.claim(out)
         return out

@@ -42,7 +42,7 @@ class Dossier(NamedTuple):
             bare = printable(_as_last_shown(text))
             return in_home.sub("~", bare) if home else bare
 
-        return Dossier(*(rewrite(part, shared) for part in self))
+        return Dossier._make(rewrite(part, shared) for part in self)
 
     @property
     def headline(self) -> str:
@@ -73,7 +73,8 @@ class Dossier(NamedTuple):
             "Packages": ", ".join(map(" ".join, known["packages"].items())),
             "BLAS": "; ".join(dict.fromkeys(map(_blas, known["blas"]))),
             "System": f"{known['system']}, {known['libc']}",
-            "Processor": f"{known['processor']}, {known['cores']} cores ({' '.join(known['features'])})",
+            "Processor": f"{known['processor']}, {known['cores']} cores",
+            "Extensions": " ".join(known["features"]),
             "Limits": "; ".join(f"{name} {size(limit)}" for name, limit in known["limits"].items()),
             "Variables": " ".join(map("=".join, known["variables"].items())),
             "Harness": f"train-repro {known['harness']}, started {known['started']}",

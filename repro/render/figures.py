@@ -101,7 +101,8 @@ def _events(evidence: Evidence) -> list[tuple[float, str]]:
     events += [
         (
             each.time,
-            f"{error.type} ended {f'process {each.process.pid}' if each.ends_process else each.thread}",
+            f"{error.type} ended "
+            f"{f'process {each.process.pid}' if each.ends_process else each.thread}",
         )
         for each in evidence.uncaught
         for error in each.chain[:1]

@@ -89,7 +89,8 @@ def _show_place(place: Place, directory: str, console: Console) -> None:
 
 
 def _show_stacks(stacks: list[Stack], directory: str, console: Console) -> None:
-    """The first stack is the one that failed. Idle threads of native pools are left to the report."""
+    """The first stack is the one that failed. Idle threads of native pools are left to the
+    report."""
     shown = [stack for stack in stacks if stack.python or stack is stacks[0]][:_STACKS_SHOWN]
     for stack in shown:
         _say(console, _text(f"{stack.title}:"))

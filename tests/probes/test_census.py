@@ -63,11 +63,13 @@ def test_a_cycle_is_found_and_not_collected():
 class Node: pass
 def litter():
     for _ in range(5):
-        node = Node(); node.me, node.data = node, np.ones(10**5); references.append(weakref.ref(node))
+        node = Node(); node.me, node.data = node, np.ones(10**5)
+        references.append(weakref.ref(node))
 references = []
 gc.disable()
 (cycle,) = [each for each in census(litter)["orphans"] if each["why"] == "cycle"]
-print(cycle["description"].replace(" ", ""), cycle["gained_bytes"] // 10**6, all(each() for each in references))
+print(cycle["description"].replace(" ", ""), cycle["gained_bytes"] // 10**6)
+print(all(each() for each in references))
 """
     assert in_a_job(code) == ["Node.me->Node", "4", "True"]
 
@@ -81,7 +83,8 @@ gc.disable()
 records, leak = [Record(n) for n in range(10**6)], [np.ones(10**5)]
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 reply = census(lambda: leak.append(np.zeros(10**5)))
-print(reply["holders"][0]["path"], (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024)
+print(reply["holders"][0]["path"])
+print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024)
 """
     holder, added = in_a_job(code)
     assert (holder, int(added) < 50_000_000) == ("leak", True)

@@ -28,7 +28,12 @@ def test_a_wrap_into_a_neighbour_is_silent_until_guarded(run, scenario):
 
 
 def test_large_arrays_are_noted_though_nothing_crashes(run):
-    job = "import numpy as np\na = np.zeros((70_000, 70_000), 'uint8')\nb = np.zeros(2**31 + 1, 'uint8')\nc = np.zeros(2**29)"
+    job = (
+        "import numpy as np\n"
+        "a = np.zeros((70_000, 70_000), 'uint8')\n"
+        "b = np.zeros(2**31 + 1, 'uint8')\n"
+        "c = np.zeros(2**29)"
+    )
     report = run(job, guard_above=1 << 20)
     assert report.outcome == "ok"
     first, second = report.notes

@@ -139,7 +139,10 @@ def test_attach_gives_the_same_verdict_and_leaves_the_job_running(
     start, repro, scenario, tmp_path, file, name, cause
 ):
     command = scenario(file, name).command
-    announce = "import runpy, sys; del sys.argv[0]; print(flush=True); runpy.run_path(sys.argv[0], run_name='__main__')"
+    announce = (
+        "import runpy, sys; del sys.argv[0]; print(flush=True); "
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
     with open(tmp_path / "log", "w") as log:
         job = start(sys.executable, "-c", announce, *command[1:], stderr=log)
     job.stdout.readline()

@@ -1,0 +1,163 @@
+"""What `repro run` costs a job, as ratios from alternating runs. Prints the tables in the docs.
+
+    python benchmarks/harness_cost.py [--rounds N] [healthy] [guard] [start] [crash] [census]
+
+py-spy and gdb are compared where they are on PATH. Run it on a quiet machine.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import json
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+PYTHON = sys.executable
+REPRO = [PYTHON, "-m", "repro", "run"]
+JOBS = Path(__file__).with_name("harness_jobs.py")
+PATIENCE_S = 300
+SET_CHILD_SUBREAPER = 36
+
+
+class Cost(NamedTuple):
+    cpu: float
+    """Of the whole tree, with whatever watches it."""
+    wall: float
+    after_mark: float
+    """From the moment that the job printed, to the end."""
+    output: str
+
+
+def job(name: str) -> list[str]:
+    return [PYTHON, str(JOBS), name]
+
+
+def measure(command: list[str]) -> Cost:
+    one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    with tempfile.TemporaryDirectory() as folder:
+        before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.time()
+        done = subprocess.run(
+            command, cwd=folder, env=one_thread, capture_output=True, text=True, timeout=PATIENCE_S
+        )
+        end = time.time()
+        with contextlib.suppress(ChildProcessError):  # py-spy leaves its child for us to reap
+            while True:
+                os.wait()
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    marks = [float(line[5:]) for line in done.stdout.splitlines() if line.startswith("mark ")]
+    if not marks:
+        sys.exit(f"{command} did not reach its end:\n{done.stderr}")
+    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Cost(cpu, end - start, end - marks[0], done.stdout + done.stderr)
+
+
+def alternate(commands: dict[str, list[str]], rounds: int) -> dict[str, list[Cost]]:
+    costs: dict[str, list[Cost]] = {name: [] for name in commands}
+    for number in range(rounds):
+        for name in list(commands)[:: -1 if number % 2 else 1]:
+            costs[name].append(measure(commands[name]))
+    return costs
+
+
+def cpu_table(jobs: list[str], watchers: dict[str, list[str]], rounds: int) -> None:
+    print("| job | bare | " + " | ".join(watchers) + " |\n|---|---|" + "---|" * len(watchers))
+    for name in jobs:
+        commands = {"bare": [], **watchers}
+        costs = alternate({key: [*words, *job(name)] for key, words in commands.items()}, rounds)
+        bare, cells = costs.pop("bare"), []
+        for runs in costs.values():
+            ratios = [run.cpu / alone.cpu for run, alone in zip(runs, bare, strict=True)]
+            cells.append(
+                f"{statistics.median(ratios):.3f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+            )
+        print(
+            f"| {name} | {statistics.median(run.cpu for run in bare):.1f} s | {' | '.join(cells)} |"
+        )
+
+
+def healthy(rounds: int) -> None:
+    watchers = {
+        "`repro run`": [*REPRO, "--"],
+        "memray, always on": [*REPRO, "--memray", "always", "--"],
+    }
+    if shutil.which("py-spy"):
+        watchers["py-spy"] = ["py-spy", "record", "--output", "profile.svg", "--"]
+    cpu_table(["objects", "arrays"], watchers, rounds)
+
+
+def guard(rounds: int) -> None:
+    cpu_table(["arrays"], {"`repro run --guard`": [*REPRO, "--guard", "--"]}, rounds)
+
+
+def start(rounds: int) -> None:
+    costs = alternate(
+        {"bare": job("nothing"), "watched": [*REPRO, "--", *job("nothing")]}, 4 * rounds
+    )
+    added = [ours.wall - bare.wall for bare, ours in zip(*costs.values(), strict=True)]
+    print(f"Added to start and exit: {statistics.median(added):.2f} s.")
+    with tempfile.TemporaryDirectory() as folder:
+        supervisor = psutil.Popen(
+            [*REPRO, "--", *job("objects")], cwd=folder, stdout=subprocess.DEVNULL
+        )
+        peak = 0
+        while supervisor.poll() is None:
+            peak = max(peak, supervisor.memory_info().rss)
+            time.sleep(0.05)
+    print(f"The supervisor's peak: {peak / 1e6:.0f} MB.")
+
+
+def crash(rounds: int) -> None:
+    with_core = 'ulimit -c unlimited; "$@"; "$1" -m pystack core --native core*'
+    ways = {
+        "`repro run`": [*REPRO, "--"],
+        "a core dump, then `pystack core`": ["sh", "-c", with_core, "sh"],
+    }
+    if shutil.which("gdb"):
+        ways["`gdb -batch`"] = [
+            "gdb",
+            "-batch",
+            "-ex",
+            "run",
+            "-ex",
+            "thread apply all bt",
+            "--args",
+        ]
+    ways["no tool: the process only dies"] = []
+    costs = alternate({name: [*words, *job("crash")] for name, words in ways.items()}, rounds)
+    print("| from the fault in a 4 GB process to the last line | seconds |\n|---|---|")
+    for name, runs in costs.items():
+        has_answer = not ways[name] or "string_at" in runs[0].output
+        seconds = f"{statistics.median(run.after_mark for run in runs):.2f}"
+        print(f"| {name} | {seconds if has_answer else 'no stack here'} |")
+
+
+def census(rounds: int) -> None:
+    runs = [json.loads(measure(job("census")).output.splitlines()[0]) for _ in range(rounds)]
+    pause, added = (max(run[key] for run in runs) for key in ("pause", "added"))
+    print(f"A census of 2M objects: longest pause {pause:.2f} s, {added / 1e6:.0f} MB added.")
+
+
+PARTS: dict[str, Callable[[int], None]] = {
+    part.__name__: part for part in (healthy, guard, start, crash, census)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    for name in arguments.parts or PARTS:
+        PARTS[name](arguments.rounds)
+        print(flush=True)

@@ -1,0 +1,70 @@
+"""The jobs that harness_cost.py measures. Each prints `mark TIME` as its work ends."""
+
+import sys
+import time
+
+
+def mark() -> None:
+    print("mark", time.time(), flush=True)
+
+
+def nothing() -> None:
+    pass
+
+
+def objects() -> None:
+    """Allocation-heavy: millions of short-lived strings, lists and dicts, and some large
+    buffers."""
+    for step in range(9000):
+        records = [{"id": n, "tokens": str(n * step).split("1") * 40} for n in range(2000)]
+        bytearray(len(records) * 100)
+
+
+def arrays() -> None:
+    """numpy-heavy: a small network, whose every step makes temporaries of a few megabytes."""
+    import numpy as np
+
+    rng = np.random.default_rng(0)
+    data, hidden, output = (
+        rng.normal(size=shape) for shape in ((4096, 128), (128, 256), (256, 64))
+    )
+    for step in range(1800):
+        batch = data[: 2048 + step % 2048]
+        activation = np.maximum(batch @ hidden, 0)
+        error = activation @ output - batch[:, :64]
+        hidden -= 1e-9 * batch.T @ (error @ output.T * (activation > 0))
+
+
+def crash() -> None:
+    import ctypes
+
+    import numpy as np
+
+    table = np.ones(500_000_000)
+    mark()
+    ctypes.string_at(int(table[0]))
+
+
+def census() -> None:
+    import json
+    import resource
+
+    from probes.agent import examination
+
+    class Record:
+        def __init__(self, number: int) -> None:
+            self.tokens = [number]
+
+    records = [Record(number) for number in range(1_000_000)]
+    before, pauses = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, []
+    for step in (lambda: examination._begin("", "", 0), lambda: examination._end(False)):
+        start = time.perf_counter()
+        step()
+        pauses.append(time.perf_counter() - start)
+    added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
+    print(json.dumps({"pause": max(pauses), "added": added, "records": len(records)}))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
+    mark()

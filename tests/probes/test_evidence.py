@@ -1,0 +1,148 @@
+"""Stored evidence: old folders still open, bad ones are refused, and secrets never get in."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from probes import folder
+from probes.errors import UserError
+from probes.evidence.crash import Crash
+from probes.evidence.process import Ending, Frame, Process, Thread
+from probes.redact import redact, redact_command
+from probes.rules import diagnose
+from probes.watch.recorder import Recorder
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.mark.parametrize(
+    ("name", "causes"),
+    [
+        ("crash", ["index-overflow"]),
+        ("hang", ["lock-cycle"]),
+        ("growth", ["retained-objects", "out-of-memory"]),
+    ],
+)
+def test_schema_1_still_opens_and_is_diagnosed_alike(name, causes):
+    stored = folder.read_report(STORED / f"1-{name}")
+    again = diagnose(folder.read_evidence(STORED / f"1-{name}"))
+    assert [each.cause for each in again.findings] == causes
+    assert [each.signature for each in again.findings] == [
+        each.signature for each in stored.findings
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda whole: whole[: len(whole) // 2], "damaged"),
+        (lambda whole: b"", "damaged"),
+        (lambda whole: b"[" * 100_000, "damaged"),
+        (lambda whole: whole.replace(b'"crashes":[', b'"crashes":[7,'), "damaged"),
+        (lambda whole: whole.replace(b'"schema":1', b'"schema":2', 1), "upgrade"),
+        (lambda whole: whole + b" " * folder.LARGEST_FILE, "larger"),
+    ],
+)
+def test_bad_evidence_is_refused(tmp_path, spoil, message):
+    whole = (STORED / "1-crash" / "evidence.json").read_bytes()
+    (tmp_path / "evidence.json").write_bytes(spoil(whole))
+    with pytest.raises(UserError, match=message):
+        folder.read_evidence(tmp_path)
+
+
+def test_the_evidence_keeps_within_its_cap(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "LARGEST_FILE", 100_000)
+    recorder = Recorder(tmp_path, folder.read_evidence(STORED / "1-crash").run, [], 0)
+    threads = [Thread(tid, python=[Frame("train.py", tid, "work")]) for tid in range(500)]
+    for pid in range(50):
+        recorder.add(Crash(process=Process(pid), time=0, tid=0, signal=6, code=-6, threads=threads))
+    recorder.save()
+    evidence = folder.read_evidence(tmp_path)
+    assert (evidence.crashes[0].process.pid, evidence.unavailable[0].probe) == (0, "evidence")
+
+
+@pytest.mark.parametrize(
+    ("rises", "cause", "confidence"),
+    [
+        ({"cgroup": 1, "machine": 1}, "out-of-memory", "confirmed"),
+        ({"machine": 1}, "out-of-memory", "likely"),
+        ({"cgroup": 0, "machine": 1}, "killed", "confirmed"),
+        ({}, "killed", "confirmed"),
+    ],
+)
+def test_the_kernels_counters_decide_who_sent_sigkill(rises, cause, confidence):
+    evidence = folder.read_evidence(STORED / "1-growth")
+    evidence.finish = msgspec.structs.replace(
+        evidence.finish, reason="exited", status=137, oom_kills=rises
+    )
+    evidence.endings = [
+        Ending(Process(evidence.run.pid), evidence.finish.time, signal=signal.SIGKILL)
+    ]
+    found = {each.cause: each.confidence for each in diagnose(evidence).findings}
+    assert found == {cause: confidence, "retained-objects": "confirmed"}
+
+
+def test_no_secret_and_no_value_reaches_the_folder(run):
+    job = """if True:
+        import ctypes, os, sys, numpy
+        def fit(note=sys.argv[-1][::-1]):
+            table = numpy.full(99, 0x5EC2E7 * 3)
+            print(os.environ["WANDB_API_KEY"], sys.argv[2], "Bearer " + "b3arer" * 3, flush=True)
+            print("fetching https://host/data?sig=" + "s1gn" * 3, flush=True)
+            ctypes.string_at(0)
+        fit()
+    """
+    arguments = [
+        "--token",
+        "t0ken-value",
+        "db.password=hunter2",
+        "s3://me:pa55word@host/x",
+        "eulav_lacol",
+    ]
+    variables = {
+        "WANDB_API_KEY": "w4ndb-key-value",
+        "CUSTOMER": "acme-corp",
+        "OMP_NUM_THREADS": "1",
+    }
+    report = run([sys.executable, "-c", job, *arguments], env=variables)
+    stored = "".join(path.read_text() for path in run.out.iterdir())
+    for secret in (
+        "t0ken-value",
+        "hunter2",
+        "pa55word",
+        "w4ndb",
+        "b3arerb3",
+        "s1gns1gn",
+        "acme-corp",
+    ):
+        assert secret not in stored
+    assert "local_value" not in stored and str(0x5EC2E7 * 3) not in stored
+    assert report.environment["variables"]["OMP_NUM_THREADS"] == "1"
+    assert "--token" in report.command and "fetching https://host/data?" in report.output
+
+
+def test_ordinary_options_stay_readable():
+    command = [
+        "train.py",
+        "--max-tokens",
+        "512",
+        "--tokenizer=bert",
+        "--bypass",
+        "on",
+        "--key-dim=8",
+    ]
+    assert redact_command(command) == command
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(st.text(st.characters()), st.from_regex(r"[A-Z0-9]{12}", fullmatch=True))
+def test_a_secret_is_hidden_amid_any_text(around, secret):
+    for form in ("--api-key {}", "HF_TOKEN={}", "'password': '{}'", "https://u:{}@host"):
+        hidden = redact(f"{around} {form.format(secret)} {around}")
+        assert secret not in json.dumps(hidden.encode().decode()) or secret in around
