@@ -45,7 +45,7 @@ def _trace(memray: str, capture: str, seconds: float | None) -> dict[str, object
     try:
         location = window.load(memray)
         window.close_window()
-        window.open_window(capture, seconds)
+        window.open_window(memray, capture, seconds)
     except Exception as error:
         return {"untraced": f"{type(error).__name__}: {error}"}
     atexit.unregister(window.close_window)

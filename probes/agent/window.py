@@ -5,13 +5,16 @@ from __future__ import annotations
 import _thread
 import os
 import sys
+from contextlib import contextmanager
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from importlib.machinery import ModuleSpec
     from typing import Any
 
-_tracker_type: Any = None
+_ERRORS_ONLY = 40
+
 _open: list[tuple[int, Any]] = []
 _closing = _thread.allocate_lock()
 
@@ -34,29 +37,35 @@ class _Supply:
         return spec
 
 
+@contextmanager
+def _supplying(folder: str) -> Iterator[None]:
+    supply = _Supply(folder)
+    sys.meta_path.append(supply)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(supply)
+        # The job must not later import what it does not really have. memray itself must stay.
+        for name in list(sys.modules):
+            if name.partition(".")[0] in supply.supplied - {"memray"}:
+                del sys.modules[name]
+
+
 def load(folder: str) -> str:
     """Import memray: the job's own, or else the one in `folder`. Returns where it was found."""
-    global _tracker_type
-    supply = _Supply(folder)
-    if _tracker_type is None:
-        sys.meta_path.append(supply)
-        try:
-            _tracker_type = __import__("memray").Tracker
-        finally:
-            sys.meta_path.remove(supply)
-            # The job must not later import what it does not really have. memray itself must stay.
-            for name in list(sys.modules):
-                if name.partition(".")[0] in supply.supplied - {"memray"}:
-                    del sys.modules[name]
-    return str(os.path.dirname(sys.modules["memray"].__path__[0]))
+    with _supplying(folder):
+        memray = __import__("memray")
+    memray.set_log_level(_ERRORS_ONLY)  # its warnings would land in the job's output
+    return str(os.path.dirname(memray.__path__[0]))
 
 
-def open_window(capture: str, seconds: float | None) -> None:
+def open_window(folder: str, capture: str, seconds: float | None) -> None:
     """It closes by itself after `seconds`, in case the supervisor is no longer there to say so."""
     if sys.getprofile() is not None or _open:
         raise RuntimeError("the job is already being profiled, and memray would end that")
-    tracker = _tracker_type(capture, native_traces=True)
-    tracker.__enter__()
+    with _supplying(folder):  # a tracker imports some more as it starts
+        tracker = sys.modules["memray"].Tracker(capture, native_traces=True)
+        tracker.__enter__()
     _open.append((os.getpid(), tracker))
     if seconds:
         _thread.start_new_thread(_close_after, (seconds, tracker))

@@ -38,6 +38,12 @@ def call_name(number: int) -> str:
     return _NAMES.get(number, f"system call {number}")
 
 
+def stack_pointer(pid: int, tid: int) -> int:
+    """Of a thread that sleeps; 0 for one that runs."""
+    words = procfs.read(f"{pid}/task/{tid}/syscall").split()
+    return int(words[-2], 16) if len(words) > 2 else 0
+
+
 def current_call(pid: int, tid: int, memory: Memory | None, maps: list[Mapping]) -> Call | None:
     number, *rest = procfs.read(f"{pid}/task/{tid}/syscall").split() or ["running"]
     if not number.isdigit() or len(rest) < 6:

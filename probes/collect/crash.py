@@ -51,6 +51,7 @@ def examine(crash: Crash, parent: int | None) -> Iterator[Crash | Software | Una
             scopes = stacks.snapshot(pid, native=False, variables=True).scopes
             # A thread of a native pool has no frames: it works for one that has.
             near = scopes.get(crash.tid) or [scope for each in scopes.values() for scope in each]
+            interpreter.add_closure_variables(scopes.get(crash.tid, []), crash.sp)
             finder = ArrayFinder(interpreter)
             arrays = finder.near(near + scopes.get(pid, []), [*crash.registers.values(), *stack])
             address = crash.target or 0

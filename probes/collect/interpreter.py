@@ -13,6 +13,10 @@ from probes.collect.objects import Objects
 from probes.evidence.process import Frame, Thread
 
 _ORIGIN_FRAMES = 12
+_STACK_BYTES_READ = 32_768
+_VARIABLE_KINDS = ("co_varnames", "co_cellvars", "co_freevars")
+# Where glibc keeps the kernel's id in a thread's descriptor, on x86-64.
+_THREAD_ID_OFFSET = 720
 
 
 class Scope(NamedTuple):
@@ -108,9 +112,31 @@ class Interpreter:
             return self.objects.items(container, key + 1)[key]
         raise LookupError
 
+    def add_closure_variables(self, scopes: list[Scope], stack_pointer: int) -> None:
+        """Before 3.11 pystack leaves out the variables that a function shares with an inner one.
+        The frames themselves have them, and the thread's native stack points at its frames."""
+        objects = self.objects
+        if objects.version >= (3, 11) or not stack_pointer:
+            return
+        for word in dict.fromkeys(
+            objects.memory.words_up_to(stack_pointer & ~7, _STACK_BYTES_READ)
+        ):
+            with suppress(Unreadable, KeyError):
+                if not objects.is_a(word, "frame"):
+                    continue
+                code = self.attributes(objects.memory.word(word + 32))
+                plain, *shared = (objects.items(code[kind], 1000) for kind in _VARIABLE_KINDS)
+                names = [self.text(name) for kind in shared for name in kind]
+                first = word + objects.type_of(word).size - 8 + 8 * len(plain)
+                cells = objects.memory.words(first, len(names)) if names else ()
+                for scope in scopes:
+                    if scope.frame.function == self.text(code["co_name"]):
+                        for name, cell in zip(names, cells, strict=True):
+                            if objects.is_a(cell, "cell"):
+                                scope.variables.setdefault(name, cell)
+
     def python_threads(self) -> tuple[list[Thread], list[Thread]]:
-        """The `threading` threads that run, and those that have ended and are still referred to.
-        The kernel's id for them is known from Python 3.8 on."""
+        """The `threading` threads that run, and those that have ended and are still referred to."""
         live, ended = [], []
         with suppress(Unreadable, KeyError):
             threading = self.attributes(self.modules["threading"])
@@ -122,9 +148,18 @@ class Interpreter:
                     ended.append(self._thread(address))
         return live, ended
 
+    def thread_id(self, fields: dict[str, int]) -> int:
+        """The kernel's id for a Thread with these attributes. Python keeps it from 3.8 on."""
+        if "_native_id" in fields:
+            return self.integer(fields["_native_id"]) or 0
+        with suppress(Unreadable):
+            descriptor = self.integer(fields.get("_ident")) or 0
+            return self.objects.memory.signed(descriptor + _THREAD_ID_OFFSET, 4)
+        return 0
+
     def _thread(self, address: int) -> Thread:
         fields = self.attributes(address)
-        thread = Thread(self.integer(fields.get("_native_id")) or 0, self.text(fields.get("_name")))
+        thread = Thread(self.thread_id(fields), self.text(fields.get("_name")))
         if origin := self.attributes(fields.get("_started", 0)).get("repro_origin"):
             directory = procfs.link(f"{self.pid}/cwd")
             for entry in map(self.objects.names, self.objects.items(origin, _ORIGIN_FRAMES)):

@@ -114,6 +114,7 @@ def add_details(look: ProcessLook, losses: list[Unavailable]) -> None:
         activity.stack = threads.get(activity.stack.tid, activity.stack)
         scopes = seen.scopes.get(activity.stack.tid, [])
         if interpreter and scopes:
+            interpreter.add_closure_variables(scopes, calls.stack_pointer(pid, activity.stack.tid))
             waits.Waits(interpreter).fill_in(activity, scopes)
             if activity.registers or any(is_blas(each.library) for each in activity.stack.native):
                 arrays = ArrayFinder(interpreter).held_by(scopes[:3])

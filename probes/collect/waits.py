@@ -101,7 +101,7 @@ class Waits:
             if frame.file.endswith(("/threading.py", "/multiprocessing/synchronize.py")):
                 if frame.function == "join":
                     fields = self._interpreter.attributes(this)
-                    activity.joins = self._interpreter.integer(fields.get("_native_id")) or 0
+                    activity.joins = self._interpreter.thread_id(fields)
                 if frame.function == "wait":  # a Condition lets go of its lock meanwhile
                     released.add(self._inner_lock(this))
                 continue

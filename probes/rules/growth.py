@@ -30,7 +30,7 @@ def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
     if memory is None:
         return []
 
-    gain = memory.last - memory.first
+    gain = memory.rate * memory.seconds
     scenes = _examinations(memory, evidence, places)
     for scene in scenes:
         if (gain < _LEAST_GAIN and not _has_failed(evidence)) or _will_level_off(scene):

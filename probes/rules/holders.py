@@ -148,8 +148,9 @@ def _retained_unseen(scene: Examination) -> Claim | None:
 
 def _orphans(scene: Examination, why: str) -> Orphans | None:
     found = [each for each in scene.probe.orphans if each.why == why]
-    heaviest = max(found, key=lambda each: each.gained_bytes, default=None)
-    return heaviest if heaviest and scene.explains(heaviest.gained_bytes) else None
+    # One cycle is found from each of its members. It reads best from the job's own class.
+    found.sort(key=lambda each: (each.description[:1].islower(), -each.gained_bytes))
+    return next((each for each in found if scene.explains(each.gained_bytes)), None)
 
 
 def _reference_cycle(scene: Examination) -> Claim | None:

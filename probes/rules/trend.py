@@ -11,7 +11,9 @@ from probes.evidence.growth import Sample
 _PARTS = 5
 # No step may be smaller than this share of the mean step, or it is a jump and then a plateau.
 _STEADINESS = 0.3
+# With steps this even, a stretch has one pace all along.
 _EVEN = 0.6
+_STRETCHES, _EXTREME_SHARE = 60, 0.3
 # Anything shorter is just something being loaded.
 SHORTEST_S = 2.5
 # Interpreters and allocators drift by tens of megabytes, and large jobs by a few percent.
@@ -64,7 +66,8 @@ def _find(
             length *= 0.8
         if rises:
             # A long stretch may take in a start-up that rose at another pace.
-            trend = next((each for each in rises if each.evenness >= _EVEN), rises[0])
+            even = next((each for each in rises if each.evenness >= _EVEN), rises[0])
+            trend = rises[0]._replace(rate=even.rate)
             return None if _was_there_before(points, trend) else trend
     return None
 
@@ -84,12 +87,19 @@ def _steady(points: list[Point]) -> Trend | None:
     closing = [value for time, value in points if time >= end - (end - start) / _PARTS / 2]
     if min(closing) - floors[_PARTS - 1] < _STEADINESS * sum(steps) / len(steps) / 2:
         return None
-    # The median of slopes over half the stretch, which neither stairs nor a warm-up can tilt much.
-    pairs = zip(points, points[len(points) // 2 :], strict=False)
+    return Trend(start, end, floors[0], points[-1][1], _rate(points), min(steps) / max(steps))
+
+
+def _rate(points: list[Point]) -> float:
+    """The mean of the middling slopes over one part's length. A jump, such as an import or memray's
+    own start, tilts only a few of them, and stairs even out."""
+    # Recent samples lie far closer together than old ones, so first keep one for each like stretch.
+    width = (points[-1][0] - points[0][0]) / _STRETCHES
+    points = list({(point[0] - points[0][0]) // width: point for point in points}.values())
+    pairs = zip(points, points[len(points) // _PARTS :], strict=False)
     slopes = sorted((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairs if b[0] > a[0])
-    return Trend(
-        start, end, floors[0], points[-1][1], slopes[len(slopes) // 2], min(steps) / max(steps)
-    )
+    extreme = int(len(slopes) * _EXTREME_SHARE)
+    return sum(slopes[extreme : len(slopes) - extreme]) / (len(slopes) - 2 * extreme)
 
 
 def _was_there_before(points: list[Point], trend: Trend) -> bool:

@@ -77,7 +77,7 @@ def _can_take_a_signal(pid: int) -> bool:
         return True
     code = [each for each in procfs.maps(pid) if "x" in each.permissions]
     with suppress(OSError), closing(Memory(pid)) as memory:
-        for word in memory.words_up_to(int(words[-2], 16), _STACK_BYTES_READ):
+        for word in memory.words_up_to(calls.stack_pointer(pid, pid), _STACK_BYTES_READ):
             caller = next((each.path for each in code if word in each), None)
             if caller is not None and (
                 "ffi" in caller or not (is_system(caller) or is_ours(caller))

@@ -17,6 +17,8 @@ LOOK_S = 1.5
 _IDLE_CORES = 0.15
 # Output that comes as a job is interrupted is no sign of life. This much more running is.
 _SURVIVAL_S = 1.0
+# Reading native stacks takes up to a second or two more for each process.
+_PATIENCE_S = 20
 
 
 def look_at(
@@ -26,18 +28,21 @@ def look_at(
     pids = members()
     processes = [roster.process(pid) for pid in pids]
     arguments = (look, processes, in_full, recorder.evidence.run.attached)
-    result = None
-    try:
-        for record in helper.stages(
-            "probes.watch.looking:take_look", *arguments, seconds=20 + 2 * len(pids), traces=pids
-        ):
-            if isinstance(record, Look):
-                result = record
-            else:
-                recorder.add(record)
-    except helper.HelperFailed as failure:
-        reason = f"a close look stopped early: {failure}"
-        recorder.add(Unavailable("hang details", reason, "Try `repro attach` on the job."))
+    patience, result = _PATIENCE_S + 2 * len(pids), None
+    # pystack now and then trips over a stack that changes as it reads, so one failure says nothing.
+    for is_second_try in (False, True):
+        try:
+            take_look = "probes.watch.looking:take_look"
+            for record in helper.stages(take_look, *arguments, seconds=patience, traces=pids):
+                if isinstance(record, Look):
+                    result = record
+                else:
+                    recorder.add(record)
+            break
+        except helper.HelperFailed as failure:
+            if is_second_try:
+                reason = f"a close look stopped early: {failure}"
+                recorder.add(Unavailable("hang details", reason, "Try `repro attach` on the job."))
     if result:
         result.changing = set(members()) != set(pids)
     return result
