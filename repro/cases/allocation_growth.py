@@ -6,12 +6,13 @@ from repro.cases import Arm, Case, Check, Fails, Works
 from repro.cases.growth import held_by, loses, stays_flat
 from repro.cases.releases import gensim_3_6
 
-# Few topics keep a round cheap, so that a busy machine still holds the pace.
-TERMS, TOPICS = 50_000, 10
+# 8 MB a round dwarfs what start-up and the probes add. Few topics keep a round cheap, so that a
+# busy machine still holds the pace.
+TERMS, TOPICS = 100_000, 10
 PROJECTION_BYTES = TERMS * TOPICS * 8
 
-# Ten seconds: long enough to tell steady growth from warm-up.
-ROUNDS, EVERY_S = 80, 0.125
+# Thirteen seconds: long enough to tell steady growth from warm-up.
+ROUNDS, EVERY_S = 100, 0.13
 
 # On matrices this narrow, BLAS threads only fight the workers for the cores.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
