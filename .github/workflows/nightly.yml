@@ -17,7 +17,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        environment: [wheel, openblas, openblas-openmp, mkl, blis, netlib, atlas, upstream]
+        environment:
+          [wheel, openblas, openblas-openmp, mkl, blis, netlib, atlas, upstream, sanitize]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -41,5 +42,6 @@ jobs:
             .tox/${{ matrix.environment }}/tmp/evidence/**/*.json
             .tox/${{ matrix.environment }}/tmp/evidence/**/report.*
             !.tox/${{ matrix.environment }}/tmp/evidence/*current/**
+          if-no-files-found: ignore
           include-hidden-files: true
           retention-days: 14
