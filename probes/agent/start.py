@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import _thread
 import atexit
 import faulthandler
 import os
 import sys
 import time
+from _thread import get_ident  # bound now, before gevent can replace it
 
 from . import channel, frames, uncaught
 
@@ -47,7 +47,7 @@ def _say_hello(fork: dict[str, object] | None = None) -> None:
 def _other_threads() -> list[dict[str, object]]:
     known = getattr(sys.modules.get("threading"), "_active", {})
     stacks = sys._current_frames()
-    del stacks[_thread.get_ident()]  # this very frame: a cycle would keep the job's frames alive
+    del stacks[get_ident()]  # this very frame: a cycle would keep the job's frames alive
     return [
         {
             "tid": getattr(known.get(ident), "_native_id", None) or 0,

@@ -3,7 +3,7 @@
 from probes.evidence.hang import Channel
 from probes.report import Finding
 from probes.rules.claims import Claim, capital, listed, process_name
-from probes.rules.motion import STUCK, Motion, Party, collective, is_at_a_standstill
+from probes.rules.motion import Motion, Party, collective, is_at_a_standstill
 from probes.rules.places import short
 from probes.rules.standstill import Standstill, awaited
 from probes.units import counted
@@ -81,9 +81,11 @@ def pipe_full(scene: Standstill) -> Finding | None:
             continue
         channel = next((each for each in writer.seen.channels if each.fd in call.fds), None)
         readers = _readers(scene, writer, channel) if channel else []
-        # A thread on a timer in a reading process may yet come and read.
-        may_read = (each for reader in readers for each in scene.in_process(reader.pid))
-        if channel and readers and all(each.motion in (*STUCK, Motion.IDLE) for each in may_read):
+        # A timer anywhere but beside the writer may yet set a reader going.
+        others = ({each.pid for each in scene.parties} - {writer.pid}) | {
+            each.pid for each in readers[:1]
+        }
+        if channel and readers and all(map(scene.is_stuck, others)):
             stream = {1: "its standard output", 2: "its standard error"}.get(channel.fd, "a pipe")
             is_queue = writer.is_in(("multiprocessing/queues.py", "_feed"))
             return _explain_pipe(scene, writer, readers[0], "a queue" if is_queue else stream)
@@ -157,6 +159,10 @@ def rank_desync(scene: Standstill) -> Finding | None:
         and each.seen.rank is not None
         and each.pid not in {one.pid for one in waiting}
     ]
+    parents, inside = {each.seen.process.parent for each in waiting}, {each.pid for each in waiting}
+    siblings = (each for each in scene.parties if each.seen.process.parent in parents)
+    if not all(each.pid in inside or scene.is_stuck(each.pid) for each in siblings):
+        return None
     ranks = sorted([*waiting, *absent], key=lambda each: (each.seen.rank or 0, each.pid))
     positions: dict[tuple[str | None, str], list[str]] = {}
     for party in ranks:

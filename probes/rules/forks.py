@@ -18,7 +18,8 @@ def fork_unsafe(scene: Standstill) -> Finding | None:
     for party in scene.waiters:
         call = party.activity.call
         on_own_lock = call and call.kind == "futex" and not call.shared and not call.timed
-        if party.seen.forked and (on_own_lock or party.motion is Motion.SPINNING):
+        is_orphaned = party.seen.forked and scene.is_stuck(party.pid)
+        if is_orphaned and (on_own_lock or party.motion is Motion.SPINNING):
             claim = _missing_pool(scene, party) or _missing_thread(scene, party)
             if claim:
                 return _located(scene, party, claim)

@@ -9,7 +9,7 @@ from probes.evidence.process import Frame
 from probes.libraries import is_interpreter, is_system
 from probes.report import Finding
 from probes.rules.claims import Claim, capital, process_name, to_finding
-from probes.rules.motion import STUCK, Motion, Party, collective, parties_of
+from probes.rules.motion import STUCK, Motion, Party, collective, is_at_a_standstill, parties_of
 from probes.rules.places import Places, native_name
 from probes.units import duration
 
@@ -50,6 +50,10 @@ class Standstill:
 
     def in_process(self, pid: int) -> list[Party]:
         return [each for each in self.parties if each.pid == pid]
+
+    def is_stuck(self, pid: int) -> bool:
+        """Whether no thread of a process will go on by itself."""
+        return is_at_a_standstill(self.in_process(pid))
 
     def name(self, party: Party) -> str:
         process = process_name(party.seen.process, self.evidence.run.pid)

@@ -26,6 +26,9 @@ _SHORTEST_S, _TELLING_GAIN = 1.2, 24_000_000
 # A process that gained less than this share of the trend had stopped, or was the wrong one.
 _LEAST_SHARE = 0.01
 
+# The most that a census takes, and the address space that memray's libraries and capture do.
+_CENSUS_ROOM, _MEMRAY_ADDRESS_ROOM = 50_000_000, 250_000_000
+
 _NO_ANSWER = Unavailable(
     "census",
     "the main thread stayed in native code, or the job has taken SIGURG for itself",
@@ -65,9 +68,20 @@ class Examiner:
         self._stop.wait(max(min(_TELLING_GAIN / trend.rate, trend.seconds / 2), _SHORTEST_S))
         probe.seconds = round(self._recorder.now() - probe.time, 2)
 
+    def _has_room(self, probe: str, needed: int, kind: str) -> bool:
+        """A probe must not be what pushes the job over a limit."""
+        limits = (each for each in self._recorder.evidence.limits if each.kind == kind)
+        tight = next((each for each in limits if each.room < needed), None)
+        if tight and not any(each.counted for each in self._recorder.evidence.growth):
+            reason = f"the job was too close to {tight.name} for it to be safe"
+            self._recorder.add(Unavailable(probe, reason, "Rerun with a higher limit."))
+        return tight is None
+
     def _process(self, pid: int, trend: Trend) -> GrowthProbe | None:
-        has_agent = bool(self._roster.member(pid).modules)
-        begun = self._ask(pid, "begin", **self.tracer.window_for(pid)) if has_agent else {}
+        begun = {}
+        if self._roster.member(pid).modules and self._has_room("census", _CENSUS_ROOM, "tree"):
+            may_trace = self._has_room("memray", _MEMRAY_ADDRESS_ROOM, "address-space")
+            begun = self._ask(pid, "begin", **self.tracer.window_for(pid, may_trace))
         if "importing" in begun:
             self._recorder.evidence.timeline.importing_until = self._recorder.now()
             return None

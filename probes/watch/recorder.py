@@ -74,7 +74,11 @@ class Recorder:
         from probes.rules import diagnose  # a healthy job's start should not wait for this
 
         with self.lock:
-            return diagnose(self.evidence)
+            with self.probe("diagnosis"):
+                return diagnose(self.evidence)
+            status = self.evidence.finish.status if self.evidence.finish else None
+            lost = self.evidence.unavailable
+            return Report(outcome="error" if status else "ok", status=status, unavailable=lost)
 
     def save(self) -> None:
         with self.lock, self._tolerating_a_full_disk():
@@ -104,7 +108,8 @@ class Recorder:
             yield
         except Exception as error:
             reason = f"it failed ({type(error).__name__}: {error})"
-            self.add(Unavailable(name, reason, "Rerun; if it fails again, report it as a bug."))
+            with self.lock:
+                self._lose(self.clean(Unavailable(name, reason, "Report it as a bug.")))
 
     def _encoded(self) -> bytes:
         """Only the stacks of thousands of threads come near the cap. The bulkiest kind of record

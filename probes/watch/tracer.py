@@ -67,8 +67,8 @@ class Tracer:
             "seconds": seconds,
         }
 
-    def window_for(self, pid: int) -> dict[str, object]:
-        if self._mode != "window":
+    def window_for(self, pid: int, may_trace: bool) -> dict[str, object]:
+        if self._mode != "window" or not may_trace:
             return {"memray": "", "capture": "", "seconds": 0}
         self._captures = [each for each in self._captures if each.exists()]
         while len(self._captures) >= _MOST_CAPTURES:

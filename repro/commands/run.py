@@ -35,7 +35,10 @@ def command(out: Path | None, options: WatchOptions, words: tuple[str, ...]) -> 
             shutil.rmtree(evidence, ignore_errors=True)
             with suppress(OSError):
                 evidence.parent.rmdir()
-    if is_worth_keeping:
-        telling.conclude(report, evidence)
+    try:
+        if is_worth_keeping:
+            telling.conclude(report, evidence)
+    except Exception as error:
+        telling.say(f"the report could not be shown ({error!r}); the evidence is in {evidence}")
     # All is written and flushed. A closed standard error must not turn the status into 120.
     os._exit(report.status or 0)
