@@ -99,14 +99,16 @@ def add_details(look: ProcessLook, losses: list[Unavailable]) -> None:
     pid = look.process.pid
     if not any(activity.stack.python for activity in look.threads):
         return
-    try:
-        seen = stacks.snapshot(pid, native=True, variables=True)
-    except PystackError as error:
-        losses += [NO_PTRACE] * ("permitted" in str(error))
+    # An attach fails if a thread ends under it, so it gets a second try.
+    for native in (True, True, False):
         try:
-            seen = stacks.snapshot(pid, native=False, variables=True)
-        except PystackError:
-            return
+            seen = stacks.snapshot(pid, native=native, variables=True)
+            break
+        except PystackError as error:
+            refusal = str(error)
+    else:
+        return
+    losses += [NO_PTRACE] * (not native and "permitted" in refusal)
     interpreter = seen.interpreter(pid)
     stacks.name_threads(seen.threads, interpreter)
     threads = {thread.tid: thread for thread in seen.threads}

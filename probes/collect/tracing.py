@@ -63,18 +63,20 @@ def sample_registers(tid: int) -> RegisterSample | None:
     """Raises PermissionError where ptrace is denied. If we die meanwhile, the thread runs on."""
     layout = _LAYOUTS.get(os.uname().machine)
     if layout is None or _ptrace(_SEIZE, tid, None, None) != 0:
-        if layout and procfs.stat(tid) and not procfs.fields(f"{tid}/status").get("TracerPid"):
+        # A thread that is just ending refuses too, and so does one that another tracer holds.
+        is_alive = "VmSize" in (status := procfs.fields(f"{tid}/status"))
+        if layout and is_alive and not status.get("TracerPid"):
             raise PermissionError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         return None
     _ptrace(_INTERRUPT, tid, None, None)
-    _, status = os.waitpid(tid, _ALL_THREADS)
-    if not os.WIFSTOPPED(status):
+    _, stop = os.waitpid(tid, _ALL_THREADS)
+    if not os.WIFSTOPPED(stop):
         return None
     try:
         general, floating = _register_set(tid, _GENERAL), _register_set(tid, _FLOATING)
     finally:
         # A stop that is not ours is a signal on its way, which must still arrive.
-        _ptrace(_DETACH, tid, None, 0 if status >> 16 else os.WSTOPSIG(status))
+        _ptrace(_DETACH, tid, None, 0 if stop >> 16 else os.WSTOPSIG(stop))
     pc_at, call_at, vectors = layout
     words = struct.unpack(f"{len(general) // 8}q", general)
     if len(words) <= pc_at:

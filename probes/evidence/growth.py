@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from probes.evidence.process import Frame, NativeFrame, Process, Thread
 
@@ -34,10 +35,19 @@ class Timeline(Struct):
     processes: list[Series] = []
     importing_until: float = 0.0
     """When a rise was last found to be only the import of a library."""
+    overheads: list[tuple[float, int]] = []
+    """When the harness's own probes took memory in the job, and how much."""
 
     @property
-    def after_imports(self) -> list[Sample]:
-        return [sample for sample in self.total if sample.time >= self.importing_until]
+    def own_work(self) -> list[Sample]:
+        """The samples since the job's imports, less what the probes added."""
+        return [
+            replace(
+                sample, low=sample.low - sum(n for at, n in self.overheads if at <= sample.time)
+            )
+            for sample in self.total
+            if sample.time >= self.importing_until
+        ]
 
 
 class Limit(Struct, frozen=True):

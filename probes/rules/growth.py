@@ -14,13 +14,13 @@ from probes.units import counted, duration, size
 # end.
 _SHARE_OF_RUN, _LAST_SHARE, _LAST_S = 0.25, 0.1, 1.5
 # Building a vocabulary or an index takes tens of megabytes over some seconds. So a job that has not
-# failed must gain this much, and with nothing to show what holds it, more and for longer.
-_LEAST_GAIN = 60_000_000
+# failed must gain this much: more if a library's local holds it, or if nothing shows what does.
+_LEAST_GAIN, _LEAST_GAIN_IN_A_CALL = 60_000_000, 300_000_000
 _LEAST_UNEXPLAINED_GAIN, _SHORTEST_UNEXPLAINED_S = 100_000_000, 6.0
 
 
 def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
-    samples, finish = evidence.timeline.after_imports, evidence.finish
+    samples, finish = evidence.timeline.own_work, evidence.finish
     run = samples[-1].time if samples else 0.0
     shortest = _SHARE_OF_RUN * run if finish and not _has_failed(evidence) else 0.0
     slack = max(_LAST_S, _LAST_SHARE * run) if finish else 0.0
@@ -32,11 +32,11 @@ def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
 
     gain = memory.rate * memory.seconds
     scenes = _examinations(memory, evidence, places)
-    for scene in scenes:
-        if (gain < _LEAST_GAIN and not _has_failed(evidence)) or _will_level_off(scene):
-            return []
-        if claim := next(filter(None, (rule(scene) for rule in RULES)), None):
-            return [_finding(claim, scene, memory)]
+    if scenes and not _has_failed(evidence) and _is_harmless(scenes[0], gain):
+        return []
+    claims = [(claim, scene) for scene in scenes for rule in RULES if (claim := rule(scene))]
+    if claims:  # a census is a sample, so an earlier one may have seen more
+        return [_finding(*min(claims, key=lambda pair: pair[0].confidence != "confirmed"), memory)]
     is_large = gain >= _LEAST_UNEXPLAINED_GAIN
     if not _has_failed(evidence) and not (is_large and memory.seconds >= _SHORTEST_UNEXPLAINED_S):
         return []
@@ -59,7 +59,8 @@ def _examinations(trend: Trend, evidence: Evidence, places: Places) -> list[Exam
 
 
 def _keeps_pace(probe: GrowthProbe, trend: Trend) -> bool:
-    return 0.5 < probe.gained / (trend.rate * probe.seconds or 1) < 1.5
+    """The process may be one of several that share the growth."""
+    return 0.2 < probe.gained / (trend.rate * probe.seconds or 1) < 1.5
 
 
 def nearest_limit(evidence: Evidence) -> Limit | None:
@@ -108,16 +109,19 @@ def _finding(claim: Claim, scene: Examination, trend: Trend) -> Finding:
     return finding
 
 
-def _will_level_off(scene: Examination) -> bool:
-    """A bounded cache that fills, or pages of an existing block that are touched for the first
-    time."""
+def _is_harmless(scene: Examination, gain: float) -> bool:
+    """Too little to matter; a library call's working memory; a bounded cache that fills; or pages of
+    an existing block that are touched for the first time."""
     probe, holder, limit = scene.probe, top_holder(scene), nearest_limit(scene.evidence)
-    if probe.sharing or _has_failed(scene.evidence):
-        return False
-    if holder and holder.capacity and 0 < holder.items <= holder.capacity:
+    if gain < _LEAST_GAIN or probe.sharing:
+        return gain < _LEAST_GAIN
+    if holder is None:
+        return probe.gained > 0 and not scene.explains(probe.mapped)
+    if holder.capacity and 0 < holder.items <= holder.capacity:
         still_to_come = holder.bytes / holder.items * (holder.capacity - holder.items)
         return limit is None or still_to_come < limit.room
-    return not holder and probe.gained > 0 and not scene.explains(probe.mapped)
+    is_a_librarys_local = "() -> " in holder.path and not scene.places.has_own(holder.defined)
+    return is_a_librarys_local and gain < _LEAST_GAIN_IN_A_CALL
 
 
 def _thread_leak(scene: Examination, threads: Trend, memory: Trend | None) -> Finding:

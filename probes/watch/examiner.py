@@ -28,6 +28,7 @@ _LEAST_SHARE = 0.01
 
 # The most that a census takes, and the address space that memray's libraries and capture do.
 _CENSUS_ROOM, _MEMRAY_ADDRESS_ROOM = 50_000_000, 250_000_000
+_MOST_OVERHEADS = 16
 
 _NO_ANSWER = Unavailable(
     "census",
@@ -41,6 +42,7 @@ class Examiner:
         self, recorder: Recorder, roster: Roster, requests: Requests, stop: threading.Event
     ) -> None:
         self._recorder, self._roster, self._requests, self._stop = recorder, roster, requests, stop
+        self._examined: set[int] = set()
         self.tracer = Tracer(recorder, roster, requests)
 
     def memory(self, trend: Trend, ticks: Sequence[Tick]) -> GrowthProbe | None:
@@ -78,7 +80,7 @@ class Examiner:
         return tight is None
 
     def _process(self, pid: int, trend: Trend) -> GrowthProbe | None:
-        begun = {}
+        begun, untouched = {}, take_reading(pid)
         if self._roster.member(pid).modules and self._has_room("census", _CENSUS_ROOM, "tree"):
             may_trace = self._has_room("memray", _MEMRAY_ADDRESS_ROOM, "address-space")
             begun = self._ask(pid, "begin", **self.tracer.window_for(pid, may_trace))
@@ -86,6 +88,16 @@ class Examiner:
             self._recorder.evidence.timeline.importing_until = self._recorder.now()
             return None
         probe, before = self._new_probe(pid), take_reading(pid)
+        overheads = self._recorder.evidence.timeline.overheads
+        if (
+            begun
+            and before
+            and untouched
+            and pid not in self._examined
+            and len(overheads) < _MOST_OVERHEADS
+        ):
+            self._examined.add(pid)  # loading memray costs some 20 MB, once
+            overheads.append((probe.time, min(before.resident - untouched.resident, _CENSUS_ROOM)))
         self._let_it_grow(probe, trend)
         after = take_reading(pid)
         ended = self._ask(pid, "end", close=not self.tracer.is_always_on) if begun else {}

@@ -52,7 +52,7 @@ class LeakWatch:
     def _examine_any_rise(self, stop: threading.Event) -> bool:
         recorder, probe = self._recorder, None
         with recorder.lock:
-            samples = recorder.evidence.timeline.after_imports
+            samples = recorder.evidence.timeline.own_work
         shortest = min(recorder.now() * _SHARE_OF_RUN, _LONGEST_WAIT_S)
         memory, limit = memory_trend(samples, shortest), nearest_limit(recorder.evidence)
         sudden = memory or memory_trend(samples, 0)

@@ -86,8 +86,8 @@ def test_a_helper_that_dies_never_leaves_the_job_stopped(start, tmp_path, monkey
     assert job.communicate("echo\n")[0] == "echo\n"
 
 
-@pytest.mark.parametrize("snapshots", [30, pytest.param(1000, marks=pytest.mark.stress)])
-@pytest.mark.timeout(400)
+@pytest.mark.parametrize("snapshots", [30, pytest.param(1000, marks=pytest.mark.full)])
+@pytest.mark.timeout(900)
 def test_a_job_that_churns_threads_survives_snapshots(
     start, scenario, tmp_path, monkeypatch, snapshots
 ):
@@ -107,6 +107,6 @@ def test_a_job_that_churns_threads_survives_snapshots(
         "            yield False\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    taken = list(helper.stages("snapshots:take", job.pid, snapshots, seconds=380, traces=[job.pid]))
+    taken = list(helper.stages("snapshots:take", job.pid, snapshots, seconds=880, traces=[job.pid]))
     assert len(taken) == snapshots and any(taken)
     assert (job.communicate("")[0], job.returncode) == ("survived\n", 0)

@@ -23,7 +23,7 @@ def steps(examinations=1):
     for step in range(1200):
         time.sleep(max(start + step * STEP_S - time.monotonic(), 0))
         yield step
-        if step % 10 == 0 and step > 240:
+        if step % 10 == 0 and step > 320:
             for path in glob.glob("out*/report.json"):
                 with open(os.path.join(os.path.dirname(path), "evidence.json")) as file:
                     if file.read().count('"pause":') + os.path.exists("forked") >= examinations:
