@@ -110,11 +110,16 @@ def start(rounds: int) -> None:
         supervisor = psutil.Popen(
             [*REPRO, "--", *job("objects")], cwd=folder, stdout=subprocess.DEVNULL
         )
-        peak = 0
+        peak, own, whole = 0, 0.0, 1.0
         while supervisor.poll() is None:
-            peak = max(peak, supervisor.memory_info().rss)
+            with contextlib.suppress(psutil.Error, IndexError):
+                peak = max(peak, supervisor.memory_info().rss)
+                children = [sum(each.cpu_times()[:2]) for each in supervisor.children()]
+                own, whole = sum(supervisor.cpu_times()[:2]), max(whole, *children, 0.0)
             time.sleep(0.05)
-    print(f"The supervisor's peak: {peak / 1e6:.0f} MB.")
+    print(
+        f"The supervisor: {peak / 1e6:.0f} MB, and {own:.2f} s of CPU beside a job's {whole:.1f} s."
+    )
 
 
 def crash(rounds: int) -> None:

@@ -15,7 +15,7 @@ def nothing() -> None:
 def objects() -> None:
     """Allocation-heavy: millions of short-lived strings, lists and dicts, and some large
     buffers."""
-    for step in range(9000):
+    for step in range(6000):
         records = [{"id": n, "tokens": str(n * step).split("1") * 40} for n in range(2000)]
         bytearray(len(records) * 100)
 
@@ -28,7 +28,7 @@ def arrays() -> None:
     data, hidden, output = (
         rng.normal(size=shape) for shape in ((4096, 128), (128, 256), (256, 64))
     )
-    for step in range(1800):
+    for step in range(600):
         batch = data[: 2048 + step % 2048]
         activation = np.maximum(batch @ hidden, 0)
         error = activation @ output - batch[:, :64]

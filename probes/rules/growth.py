@@ -110,8 +110,8 @@ def _finding(claim: Claim, scene: Examination, trend: Trend) -> Finding:
 
 
 def _is_harmless(scene: Examination, gain: float) -> bool:
-    """Too little to matter; a library call's working memory; a bounded cache that fills; or pages of
-    an existing block that are touched for the first time."""
+    """Too little to matter; a library call's working memory; a bounded cache that fills; or pages
+    of an existing block that are touched for the first time."""
     probe, holder, limit = scene.probe, top_holder(scene), nearest_limit(scene.evidence)
     if gain < _LEAST_GAIN or probe.sharing:
         return gain < _LEAST_GAIN
