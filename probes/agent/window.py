@@ -63,9 +63,15 @@ def open_window(folder: str, capture: str, seconds: float | None) -> None:
     """It closes by itself after `seconds`, in case the supervisor is no longer there to say so."""
     if sys.getprofile() is not None or _open:
         raise RuntimeError("the job is already being profiled, and memray would end that")
-    with _supplying(folder):  # a tracker imports some more as it starts
-        tracker = sys.modules["memray"].Tracker(capture, native_traces=True)
-        tracker.__enter__()
+    # memray copies the arguments into its capture, and they may hold secrets.
+    arguments = getattr(sys, "argv", [])
+    sys.argv = arguments[:1]
+    try:
+        with _supplying(folder):  # a tracker imports some more as it starts
+            tracker = sys.modules["memray"].Tracker(capture, native_traces=True)
+            tracker.__enter__()
+    finally:
+        sys.argv = arguments
     _open.append((os.getpid(), tracker))
     if seconds:
         _thread.start_new_thread(_close_after, (seconds, tracker))

@@ -110,8 +110,9 @@ def test_no_secret_and_no_value_reaches_the_folder(run):
         "CUSTOMER": "acme-corp",
         "OMP_NUM_THREADS": "1",
     }
-    report = run([sys.executable, "-c", job, *arguments], env=variables)
-    stored = "".join(path.read_text() for path in run.out.iterdir())
+    report = run([sys.executable, "-c", job, *arguments], env=variables, memray="always")
+    stored = "".join(path.read_text("latin-1") for path in run.out.iterdir())
+    assert list(run.out.glob("memray-*.bin"))
     for secret in (
         "t0ken-value",
         "hunter2",

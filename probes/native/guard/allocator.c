@@ -25,7 +25,10 @@ static struct {
     int (*posix_memalign)(void **, size_t, size_t);
     size_t (*usable_size)(void *);
     bool is_sought;
-} next = {.malloc = __libc_malloc, .calloc = __libc_calloc, .realloc = __libc_realloc, .free = __libc_free};
+} next = {.malloc = __libc_malloc,
+          .calloc = __libc_calloc,
+          .realloc = __libc_realloc,
+          .free = __libc_free};
 
 static void find_next(void) {
     next.is_sought = true;
@@ -140,7 +143,8 @@ EXPORT void *aligned_alloc(size_t alignment, size_t size) { return memalign(alig
 
 EXPORT int posix_memalign(void **address, size_t alignment, size_t size) {
     struct block block;
-    if (!guard_aligned(&block, alignment, size)) return NEXT->posix_memalign(address, alignment, size);
+    if (!guard_aligned(&block, alignment, size))
+        return NEXT->posix_memalign(address, alignment, size);
     *address = block.address;
     return 0;
 }

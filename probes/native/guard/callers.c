@@ -12,7 +12,8 @@ enum { CALLERS_KEPT = 256, MOST_ANNOUNCED = 12 };
 
 static int holds_code(struct dl_phdr_info *library, size_t size, void *code) {
     (void)size;
-    if (!strstr(library->dlpi_name, "/numpy/") || !strstr(library->dlpi_name, "multiarray")) return 0;
+    if (!strstr(library->dlpi_name, "/numpy/") || !strstr(library->dlpi_name, "multiarray"))
+        return 0;
     for (int i = 0; i < library->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
         uintptr_t start = library->dlpi_addr + segment->p_vaddr;
@@ -37,6 +38,7 @@ __attribute__((noinline)) void announce_huge(size_t size) {
     char message[96];
     if (size <= HUGE_BLOCK || !repro_tell || announced++ >= MOST_ANNOUNCED) return;
     __builtin_unwind_init(); /* puts those registers on the stack */
-    snprintf(message, sizeof message, "huge\n%zu %ld %zu", size, syscall(SYS_gettid), (size_t)message);
+    snprintf(message, sizeof message, "huge\n%zu %ld %zu", size, syscall(SYS_gettid),
+             (size_t)message);
     repro_tell(message);
 }

@@ -9,7 +9,8 @@
 
 EXPORT void *mmap(void *wish, size_t size, int access, int flags, int file, off_t offset) {
     struct block block = {.size = size};
-    bool is_data = !wish && (access & PROT_READ) && !(flags & (MAP_FIXED | MAP_HUGETLB | MAP_STACK));
+    bool is_data =
+        !wish && (access & PROT_READ) && !(flags & (MAP_FIXED | MAP_HUGETLB | MAP_STACK));
     block.length = is_data && size < SIZE_MAX / 4 ? reach_before(size) : 0;
     long start = block.length ? syscall(SYS_mmap, NULL, block.length + size, PROT_NONE,
                                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
@@ -32,7 +33,9 @@ EXPORT void *mmap64(void *wish, size_t size, int access, int flags, int file, of
 
 static int (*next_munmap)(void *, size_t);
 
-__attribute__((constructor)) static void find_munmap(void) { next_munmap = dlsym(RTLD_NEXT, "munmap"); }
+__attribute__((constructor)) static void find_munmap(void) {
+    next_munmap = dlsym(RTLD_NEXT, "munmap");
+}
 
 static __attribute__((noinline)) void release_reach(void *address) {
     struct block block;

@@ -64,7 +64,8 @@ static bool take_spare(struct block *block, size_t length) {
 
 static bool map_region(struct block *block, size_t reach, size_t usable) {
     *block = (struct block){.length = reach + usable + page, .is_fresh = true};
-    long start = syscall(SYS_mmap, NULL, block->length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    long start =
+        syscall(SYS_mmap, NULL, block->length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == -1) return false;
     block->start = (char *)start;
     if (mprotect(block->start + reach, usable, PROT_READ | PROT_WRITE) == 0) return true;
@@ -77,7 +78,8 @@ bool place_block(struct block *block, size_t size, size_t alignment) {
     if (size > SIZE_MAX / 4 || alignment > SIZE_MAX / 4) return false;
     int error_number = errno;
     size_t usable = whole_pages(size + (alignment > page ? alignment : 0));
-    bool is_placed = take_spare(block, usable + page) || map_region(block, reach_before(size), usable);
+    bool is_placed =
+        take_spare(block, usable + page) || map_region(block, reach_before(size), usable);
     if (is_placed) {
         uintptr_t end = (uintptr_t)block->start + block->length - page;
         block->address = (char *)((end - size) & ~(alignment - 1));

@@ -28,7 +28,8 @@ void unlock_table(void) { pthread_mutex_unlock(&lock); }
 void prepare_table(void) {
     char text[24] = "";
     int file = open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC);
-    long limit = file >= 0 && read(file, text, sizeof text - 1) > 0 ? atol(text) : USUAL_MAPPING_LIMIT;
+    long limit =
+        file >= 0 && read(file, text, sizeof text - 1) > 0 ? atol(text) : USUAL_MAPPING_LIMIT;
     if (file >= 0) close(file);
     long blocks = limit / 2 / MAPPINGS_PER_BLOCK;
     most_entries = (uint16_t)(blocks < MOST_BLOCKS ? blocks : MOST_BLOCKS);

@@ -36,7 +36,8 @@ void open_board(const char *folder) {
     int file = open(strcat(strcpy(path, folder), "/board"), O_RDWR | O_CLOEXEC);
     if (file < 0) return;
     struct stat status;
-    if (fstat(file, &status) == 0 && status.st_size == sizeof *board && status.st_uid == geteuid()) {
+    if (fstat(file, &status) == 0 && status.st_size == sizeof *board &&
+        status.st_uid == geteuid()) {
         void *memory = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
         if (memory != MAP_FAILED) board = memory;
     }

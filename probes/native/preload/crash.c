@@ -150,7 +150,8 @@ static void hold_other_threads(int number) {
     for (long length; (length = syscall(SYS_getdents64, tasks, entries, sizeof entries)) > 0;)
         for (long at = 0; at < length; at += ((struct dirent64 *)(entries + at))->d_reclen) {
             pid_t thread = atoi(((struct dirent64 *)(entries + at))->d_name);
-            if (thread > 0 && thread != this_thread()) syscall(SYS_tgkill, getpid(), thread, number);
+            if (thread > 0 && thread != this_thread())
+                syscall(SYS_tgkill, getpid(), thread, number);
         }
     close(tasks);
 }

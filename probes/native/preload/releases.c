@@ -27,7 +27,8 @@ __attribute__((constructor)) static void find_free(void) {
     looking = true;
     void *found = dlsym(RTLD_NEXT, "free");
     Dl_info ours, glibc;
-    is_glibc_heap = dladdr(found, &ours) && dladdr(dlsym(RTLD_NEXT, "gnu_get_libc_version"), &glibc) &&
+    is_glibc_heap = dladdr(found, &ours) &&
+                    dladdr(dlsym(RTLD_NEXT, "gnu_get_libc_version"), &glibc) &&
                     ours.dli_fbase == glibc.dli_fbase;
     next_free = (void (*)(void *))found;
     looking = false;

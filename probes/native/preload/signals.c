@@ -86,7 +86,8 @@ static int install(int number, const struct sigaction *wanted) {
     struct sigaction real = *wanted;
     if (wanted->sa_handler != SIG_IGN) { /* an ignored signal must stay ignored across exec */
         real.sa_sigaction = repro_on_signal;
-        real.sa_flags = (int)(((unsigned)wanted->sa_flags | SA_SIGINFO | SA_ONSTACK) & ~SA_RESETHAND);
+        real.sa_flags =
+            (int)(((unsigned)wanted->sa_flags | SA_SIGINFO | SA_ONSTACK) & ~SA_RESETHAND);
         if (wanted->sa_handler == SIG_DFL) real.sa_flags &= ~SA_NODEFER;
     }
     job_actions[number] = *wanted;
