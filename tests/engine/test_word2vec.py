@@ -159,7 +159,7 @@ def test_an_unsupported_argument_is_refused_by_name(model):
         {"build": "fast"},
         {"callbacks": engine.Callback()},
     ],
-    ids=str,
+    ids="".join,
 )
 def test_a_wrong_value_is_refused_by_name(wrong):
     with pytest.raises((TypeError, ValueError), match=next(iter(wrong))):
