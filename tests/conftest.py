@@ -22,6 +22,8 @@ CAPS = {"timeout": 90, "max_memory": 2 << 30}
 
 
 def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would every job that these tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 

@@ -48,7 +48,7 @@ def test_an_evidence_disk_that_is_full_costs_only_the_evidence(repro, scenario):
     """
     done = repro("run", "--out", "out", "--", sys.executable, "-c", job)
     assert (done.returncode, done.stdout) == (139, "worked\n")
-    assert "null-pointer" in done.stderr and "could not be written" in done.stderr
+    assert "null-pointer" in done.stderr and "Unavailable: evidence" in done.stderr
     assert "Traceback" not in done.stderr
 
 

@@ -26,7 +26,7 @@ def steps(examinations=1):
         if step % 10 == 0 and step > 320:
             for path in glob.glob("out*/report.json"):
                 with open(os.path.join(os.path.dirname(path), "evidence.json")) as file:
-                    if file.read().count('"pause":') + os.path.exists("forked") >= examinations:
+                    if file.read().count('"crowd_size":') >= examinations:
                         return
 
 
@@ -107,7 +107,6 @@ def forked_readers():
         for step in steps():
             sum(map(len, records[step * 500 : (step + 1) * 500]))
 
-    open("forked", "w").close()
     worker = multiprocessing.get_context("fork").Process(target=read)
     worker.start()
     worker.join()
