@@ -97,7 +97,7 @@ def compare_memory(look: ProcessLook) -> None:
 def add_details(look: ProcessLook, losses: list[Unavailable]) -> None:
     """Native stacks, thread names, locks and matrices. This stops the process for a moment."""
     pid = look.process.pid
-    if not any(activity.stack.python for activity in look.threads):
+    if not procfs.is_python(pid):
         return
     # An attach fails if a thread ends under it, so it gets a second try.
     for native in (True, True, False):
@@ -107,6 +107,9 @@ def add_details(look: ProcessLook, losses: list[Unavailable]) -> None:
         except PystackError as error:
             refusal = str(error)
     else:
+        losses.append(
+            Unavailable("stacks", f"pystack could not read them ({refusal})", PTRACE_REMEDY)
+        )
         return
     losses += [NO_PTRACE] * (not native and "permitted" in refusal)
     interpreter = seen.interpreter(pid)

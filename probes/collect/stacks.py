@@ -1,6 +1,7 @@
 """Python and native stacks, from pystack. Call this in a helper process only: it can crash."""
 
 import ast
+import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,6 +15,9 @@ from probes.collect.interpreter import Interpreter, Scope
 from probes.collect.tracing import never_left_stopped
 from probes.evidence.process import Frame, NativeFrame, Thread
 from probes.libraries import is_ours
+
+# A seccomp filter that denies ptrace often denies process_vm_readv too, but leaves /proc/PID/mem.
+os.environ["_PYSTACK_NO_PROCESS_VM_READV"] = "1"
 
 # Arrays and locks that matter are held by the last few frames, or else by the first few.
 _INNER_SCOPES, _OUTER_SCOPES = 24, 8
