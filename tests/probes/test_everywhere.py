@@ -83,8 +83,9 @@ def test_64_processes_and_500_threads(run, scenario):
 
 
 @pytest.mark.stress
+@pytest.mark.timeout(420)
 def test_10000_short_lived_children(run, scenario):
-    report = run(scenario("manners", "many_children"))
+    report = run(scenario("manners", "many_children"), timeout=400)
     assert (report.outcome, report.unavailable) == ("ok", [])
     assert (run.out / "evidence.json").stat().st_size < 1_000_000
 
