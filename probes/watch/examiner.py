@@ -13,7 +13,7 @@ from probes.evidence.growth import GrowthProbe, Holder, Orphans, Sharing
 from probes.report import Unavailable
 from probes.rules.trend import Trend
 from probes.watch.recorder import Recorder
-from probes.watch.requests import Requests
+from probes.watch.requests import PATIENCE_S, Requests
 from probes.watch.roster import Roster
 from probes.watch.sampler import Tick
 from probes.watch.tracer import Tracer
@@ -57,7 +57,13 @@ class Examiner:
             probe = self._sharing(forked, trend)
             if probe is None or probe.sharing:
                 return probe
-        return self._process(max(gains, key=gains.__getitem__), trend) if gains else None
+        if not gains:
+            return None
+        pid = max(gains, key=gains.__getitem__)
+        # Memory that rises within address space that it has already is mostly a long native call
+        # filling its output. That can't answer us, and needs no census.
+        is_filling = now[pid].mapped - earliest[pid].mapped < gains[pid] * _LEAST_SHARE
+        return self._process(pid, trend, is_filling)
 
     def threads(self, tick: Tick) -> GrowthProbe | None:
         now = tick.readings
@@ -79,11 +85,11 @@ class Examiner:
             self._recorder.add(Unavailable(probe, reason, "Rerun with a higher limit."))
         return tight is None
 
-    def _process(self, pid: int, trend: Trend) -> GrowthProbe | None:
+    def _process(self, pid: int, trend: Trend, is_filling: bool) -> GrowthProbe | None:
         begun, untouched = {}, take_reading(pid)
         if self._roster.member(pid).modules and self._has_room("census", _CENSUS_ROOM, "tree"):
             may_trace = self._has_room("memray", _MEMRAY_ADDRESS_ROOM, "address-space")
-            begun = self._ask(pid, "begin", **self.tracer.window_for(pid, may_trace))
+            begun = self._ask(pid, "begin", is_filling, **self.tracer.window_for(pid, may_trace))
         if "importing" in begun:
             self._recorder.evidence.timeline.importing_until = self._recorder.now()
             return None
@@ -133,13 +139,16 @@ class Examiner:
             probe.holders = [self._located(each, Holder) for each in largest]
         return probe
 
-    def _ask(self, pid: int, step: str, **arguments: object) -> dict[str, Any]:
-        reply = self._requests.ask(pid, step, **arguments) or {}
+    def _ask(
+        self, pid: int, step: str, is_optional: bool = False, /, **arguments: object
+    ) -> dict[str, Any]:
+        patience = _SHORTEST_S if is_optional else PATIENCE_S
+        reply = self._requests.ask(pid, step, patience, **arguments) or {}
         if "failure" in reply:
             reason = f"it failed ({reply['failure']})"
             self._recorder.add(Unavailable("census", reason, "Report it as a bug."))
             return {}
-        if not reply and self._requests.timed_out:
+        if not reply and self._requests.timed_out and not is_optional:
             self._recorder.add(_NO_ANSWER)
         return reply
 

@@ -16,7 +16,7 @@ from probes.watch import messages
 from probes.watch.listener import Handler
 
 # Python runs a signal handler only between bytecodes, so a long native call delays the reply.
-_PATIENCE_S = 10.0
+PATIENCE_S = 10.0
 _STACK_BYTES_READ = 512
 
 
@@ -42,11 +42,13 @@ class Requests:
             self.on_reply(pid, reply)
             self._replies.put((pid, reply))
 
-    def ask(self, pid: int, step: str, **arguments: object) -> dict[str, Any] | None:
+    def ask(
+        self, pid: int, step: str, patience: float = PATIENCE_S, /, **arguments: object
+    ) -> dict[str, Any] | None:
         while not self._replies.empty():
             self._replies.get()
         self._asked[pid] = {"step": step, **arguments}
-        deadline, is_sent = time.monotonic() + _PATIENCE_S, False
+        deadline, is_sent = time.monotonic() + patience, False
         try:
             while time.monotonic() < deadline and not self._stop.is_set() and procfs.stat(pid):
                 if not is_sent and _can_take_a_signal(pid):
