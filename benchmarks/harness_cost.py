@@ -8,6 +8,7 @@ py-spy and gdb are compared where they are on PATH. Run it on a quiet machine.
 import argparse
 import contextlib
 import ctypes
+import itertools
 import json
 import os
 import resource
@@ -18,6 +19,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +39,10 @@ class Cost(NamedTuple):
     after_mark: float
     """From the moment that the job printed, to the end."""
     output: str
+
+
+Pair = tuple[Cost, ...]
+"""A bare run, and the run to compare with it."""
 
 
 def job(name: str) -> list[str]:
@@ -70,20 +76,46 @@ def alternate(commands: dict[str, list[str]], rounds: int) -> dict[str, list[Cos
     return costs
 
 
+def in_turn(bare: list[str], others: dict[str, list[str]], rounds: int) -> dict[str, list[Pair]]:
+    costs = alternate({"bare": bare, **others}, rounds)
+    return {name: list(zip(costs["bare"], costs[name], strict=True)) for name in others}
+
+
+def sharing_a_core(
+    bare: list[str], others: dict[str, list[str]], rounds: int
+) -> dict[str, list[Pair]]:
+    """The kernel alternates the two runs every few milliseconds, so a machine whose speed drifts
+    slows both alike. Each takes twice as long, so a tool that samples by the clock pays twice."""
+    with ProcessPoolExecutor(2, initializer=_settle_on_one_core) as pool:
+        return {
+            name: [tuple(pool.map(measure, [bare, command])) for _ in range(rounds)]
+            for name, command in others.items()
+        }
+
+
+def _settle_on_one_core() -> None:
+    adopt_orphans()
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+
+def adopt_orphans() -> None:
+    ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 def cpu_table(jobs: list[str], watchers: dict[str, list[str]], rounds: int) -> None:
-    print("| job | bare | " + " | ".join(watchers) + " |\n|---|---|" + "---|" * len(watchers))
-    for name in jobs:
-        commands = {"bare": [], **watchers}
-        costs = alternate({key: [*words, *job(name)] for key, words in commands.items()}, rounds)
-        bare, cells = costs.pop("bare"), []
-        for runs in costs.values():
-            ratios = [run.cpu / alone.cpu for run, alone in zip(runs, bare, strict=True)]
+    watchers = {"no tool": [], **watchers}  # which shows the noise
+    print(f"| job | runs | {' | '.join(watchers)} |\n|---|---|" + "---|" * len(watchers))
+    for method, name in itertools.product((in_turn, sharing_a_core), jobs):
+        commands = {key: [*words, *job(name)] for key, words in watchers.items()}
+        pairs, cells = method(job(name), commands, rounds), []
+        for each in pairs.values():
+            ratios = [watched.cpu / bare.cpu for bare, watched in each]
             cells.append(
-                f"{statistics.median(ratios):.3f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+                f"{statistics.median(ratios):.3f} ({min(ratios):.2f} to {max(ratios):.2f})"
             )
-        print(
-            f"| {name} | {statistics.median(run.cpu for run in bare):.1f} s | {' | '.join(cells)} |"
-        )
+        seconds = statistics.median(bare.cpu for bare, _ in pairs["no tool"])
+        row = [f"{name}, {seconds:.0f} s", method.__name__.replace("_", " "), *cells]
+        print(f"| {' | '.join(row)} |", flush=True)
 
 
 def healthy(rounds: int) -> None:
@@ -162,7 +194,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     for name in arguments.parts or PARTS:
         PARTS[name](arguments.rounds)
         print(flush=True)
