@@ -118,6 +118,10 @@ def test_a_signal_handler_can_save_and_ctrl_c_stops_every_worker(start, corpus_f
     assert job.communicate(timeout=30)[0] == "threads 1 unfinished True\n"
 
 
+def test_ctrl_c_at_any_moment_leaves_no_worker_behind(run):
+    assert run("interrupted").stdout == "0\n"
+
+
 def test_a_long_run_logs_its_progress(corpus_file, caplog, monkeypatch):
     monkeypatch.setattr(engine.progress, "LOG_EVERY_SECONDS", 0)
     with caplog.at_level(logging.INFO, "engine"):

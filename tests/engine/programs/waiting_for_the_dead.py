@@ -3,7 +3,6 @@
 import os
 import sys
 import threading
-import traceback
 
 import engine
 
@@ -14,12 +13,8 @@ class Checkpoint(engine.Callback):
 
 
 def main_waits_on_an_empty_queue():
-    for frame, _ in traceback.walk_stack(sys._current_frames()[threading.main_thread().ident]):
-        if frame.f_code.co_name == "get":
-            queue = frame.f_locals["self"]
-            with queue.mutex:
-                return not queue.queue and queue.not_empty._waiters
-    return False
+    frame = sys._current_frames()[threading.main_thread().ident]
+    return frame.f_code.co_name == "next_report" and frame.f_locals["self"].reports.empty()
 
 
 def watch():
