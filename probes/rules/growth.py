@@ -25,8 +25,10 @@ def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
     shortest = _SHARE_OF_RUN * run if finish and not _has_failed(evidence) else 0.0
     slack = max(_LAST_S, _LAST_SHARE * run) if finish else 0.0
     memory, threads = memory_trend(samples, shortest, slack), thread_trend(samples, shortest, slack)
-    if threads and (probes := _examinations(threads, evidence, places)):
-        return [_thread_leak(probes[0], threads, memory)]
+    if threads and (probes := [each for each in evidence.growth if each.time >= threads.start]):
+        # The latest may have come as the job ended, and seen no threads.
+        fullest = max(probes, key=lambda each: each.crowd_size)
+        return [_thread_leak(Examination(fullest, evidence, places), threads, memory)]
     if memory is None:
         return []
 

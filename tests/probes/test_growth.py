@@ -4,6 +4,8 @@ import sys
 import pytest
 
 from probes import folder
+from probes.evidence.growth import GrowthProbe
+from probes.rules import diagnose
 
 RATE = 1_000_000 / 0.025
 stress = pytest.mark.stress
@@ -43,6 +45,12 @@ def test_threads_that_pile_up(run, scenario):
     job = scenario("leaks", "abandoned_threads")
     (finding,) = run(job).findings
     assert (finding.cause, job.is_blamed_by(finding)) == ("thread-leak", True)
+
+    evidence = run.evidence()  # an examination that the job's end cut short takes nothing away
+    evidence.growth.append(
+        GrowthProbe(process=evidence.growth[0].process, time=evidence.finish.time)
+    )
+    assert diagnose(evidence).findings == [finding]
 
 
 @stress
