@@ -1,4 +1,4 @@
-"""Do what the supervisor asks of a growing process. This runs in a signal handler of Python's."""
+"""Do what the supervisor asks of a process. This runs in a signal handler of Python's."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from . import channel, holders, orphans, roots, window
+from . import channel, holders, orphans, roots, tasks, window
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -95,4 +95,5 @@ _STEPS: dict[str, Any] = {
     "largest": _largest,
     "trace": _trace,
     "stop": _stop_tracing,
+    "tasks": tasks.describe,
 }

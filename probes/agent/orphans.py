@@ -16,13 +16,14 @@ from . import frames, sizes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
     from typing import Any
 
 # One byte for each of this many residues of an address. A prime, since addresses are aligned.
 _MARKS = 8_388_593
 # With more live blocks than this, one pass over the heap would stop the job for too long.
-_LARGEST_HEAP = 12_000_000
-_MOST_NEW = 100_000
+LARGEST_HEAP = 12_000_000
+_MOST_CHOSEN = 100_000
 _GROUPS, _SAMPLES, _NEIGHBOURHOOD = 40, 8, 500
 # Each of these costs a comparison for every reference on the heap.
 _MOST_SUSPECTS = 12
@@ -32,7 +33,7 @@ _SHARED = (type, type(sys), type((lambda: None).__code__))
 
 
 def mark_existing() -> bytearray | None:
-    if sys.getallocatedblocks() > _LARGEST_HEAP:
+    if sys.getallocatedblocks() > LARGEST_HEAP:
         return None
     marks = bytearray(_MARKS)
     residues = map(mod, map(id, chain.from_iterable(starmap(gc.get_objects, [()]))), repeat(_MARKS))
@@ -40,18 +41,26 @@ def mark_existing() -> bytearray | None:
     return marks
 
 
-def _new_since(marks: bytearray) -> list[Any]:
-    """The tracked objects that were not there before, less tuples.
+def from_heap(choices: Callable[[list[Any]], Iterator[bool]]) -> list[Any]:
+    """The tracked objects for which `choices`, a lazy pipeline of C functions, gives true.
 
     Another thread may be building a tuple, and would fail if it ran while we held a reference to
     that. So one C call, which no thread can interrupt, lists the heap, filters it and drops it.
     """
     heap: list[Any] = []
-    is_new = map(not_, map(marks.__getitem__, map(mod, map(id, heap), repeat(_MARKS))))
-    is_no_tuple = map(is_not, map(type, heap), repeat(tuple))
     fill: Any = filter(None, map(heap.extend, starmap(gc.get_objects, [()])))
-    choose = islice(compress(heap, map(and_, is_new, is_no_tuple)), _MOST_NEW)
-    found = list(chain(fill, choose, filter(None, starmap(heap.clear, [()]))))
+    choose = islice(compress(heap, choices(heap)), _MOST_CHOSEN)
+    return list(chain(fill, choose, filter(None, starmap(heap.clear, [()]))))
+
+
+def _new_since(marks: bytearray) -> list[Any]:
+    """The tracked objects that were not there before, less tuples."""
+
+    def choices(heap: list[Any]) -> Iterator[bool]:
+        is_new = map(not_, map(marks.__getitem__, map(mod, map(id, heap), repeat(_MARKS))))
+        return map(and_, is_new, map(is_not, map(type, heap), repeat(tuple)))
+
+    found = from_heap(choices)
     # It holds itself, as one of the new objects, and a cycle of ours would keep the rest alive.
     others = [thing for thing in found if thing is not found]
     found.clear()

@@ -10,7 +10,7 @@ import sys
 import time
 from _thread import get_ident  # bound now, before gevent can replace it
 
-from . import channel, frames, uncaught
+from . import channel, frames, futures, uncaught
 
 # Enough to get from multiprocessing's depths to the job's own line.
 _FRAMES = 30
@@ -64,6 +64,11 @@ def _before_fork() -> None:
     _last_fork.update(time=time.monotonic(), frames=own, others=_other_threads())
 
 
+def _in_forked_child() -> None:
+    futures.unread.clear()
+    _say_hello(_last_fork)
+
+
 def _at_exit() -> None:
     """Daemon threads are about to lose their Python stacks, and may crash after that."""
     uncaught.report_missed()
@@ -93,8 +98,9 @@ def _serve(kind: str, patience: float) -> None:
 def start() -> None:
     channel.keep_spare_descriptor()
     uncaught.install()
+    futures.install()
     atexit.register(_at_exit)
-    os.register_at_fork(before=_before_fork, after_in_child=lambda: _say_hello(_last_fork))
+    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
     # A process ignores SIGURG by default, so one that arrives just after an exec does no harm.
     if _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL:
         _signal.signal(_signal.SIGURG, lambda *_: _serve("request", patience=2.0))

@@ -5,53 +5,24 @@ from __future__ import annotations
 import os
 import sys
 
-from . import channel, frames, imports
+from . import channel, errors, frames, imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
-_LONGEST_CHAIN = 8
-_LONGEST_MESSAGE = 4000
 _ORIGIN_FRAMES = 12
 
 _reported_main = False
-
-
-def _describe(error: BaseException) -> dict[str, object]:
-    try:
-        message = str(error)
-    except Exception:
-        message = "(its text could not be made)"
-    if len(message) > _LONGEST_MESSAGE:  # a worker's traceback, sent as text, ends with the point
-        message = f"{message[: _LONGEST_MESSAGE // 4]} [...] {message[-_LONGEST_MESSAGE // 2 :]}"
-    number = error.errno if isinstance(error, OSError) else None
-    return {
-        "type": type(error).__name__,
-        "bases": [base.__name__ for base in type(error).__mro__[1:-2]],
-        "message": message,
-        "errno": int(number) if isinstance(number, int) else None,
-        "frames": frames.of_traceback(error.__traceback__),
-    }
-
-
-def _cause(error: Any) -> Any:
-    if type(error).__name__.endswith("ExceptionGroup"):
-        return error.exceptions[0]
-    return error.__context__ if error.__cause__ is None else error.__cause__
 
 
 def report(error: BaseException | None, ends_process: bool, thread: Any = None) -> None:
     if error is None:
         return
     try:
-        chain: list[dict[str, object]] = []
-        while error is not None and len(chain) < _LONGEST_CHAIN:
-            chain.append(_describe(error))
-            error = _cause(error)
         message = {
-            "chain": chain,
+            "chain": errors.chain_of(error),
             "ends_process": ends_process,
             "tid": int(os.readlink("/proc/thread-self").rpartition("/")[2]),
             "thread": str(getattr(thread, "name", "" if ends_process else "a thread")),

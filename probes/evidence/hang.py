@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from probes.evidence.crash import Array
-from probes.evidence.process import Blas, MemoryState, Process, Thread
+from probes.evidence.process import Blas, Error, MemoryState, Process, Thread
 from probes.report import Place
 
 # A thread that wants a core for less of the time than this is waiting, and only wakes to check.
@@ -97,6 +97,17 @@ class MemoryChange(Struct):
     """The most different values that any one changing word took."""
 
 
+class Tasks(Struct, omit_defaults=True):
+    """What a process's agent knows beyond its stacks. Each exception comes with its causes."""
+
+    failed: list[list[Error]] = []
+    """Exceptions that went into a future, a Pool's result or an asyncio task, and are unread."""
+    suspended: list[Thread] = []
+    """The asyncio tasks that have not ended."""
+    handling: list[Error] = []
+    """The exception that the main thread has caught, or is cleaning up after."""
+
+
 class ProcessLook(Struct, omit_defaults=True):
     process: Process
     forked: bool
@@ -111,6 +122,7 @@ class ProcessLook(Struct, omit_defaults=True):
     """It has a handler for SIGALRM, which may end any wait."""
     rank: int | None = None
     blas: list[Blas] = []
+    tasks: Tasks = field(default_factory=Tasks)
 
 
 class Look(Struct, omit_defaults=True):

@@ -7,7 +7,7 @@ from probes.evidence import Evidence
 from probes.evidence.hang import Look
 from probes.libraries import is_interpreter, is_system
 from probes.report import Finding
-from probes.rules import blas, deadlocks, forks, workers
+from probes.rules import blas, deadlocks, errors, forks, workers
 from probes.rules.claims import Claim, capital, located
 from probes.rules.motion import Motion, Party, is_at_a_standstill, is_held_up
 from probes.rules.places import Places, native_name
@@ -82,6 +82,16 @@ def _no_progress(scene: Standstill) -> Finding | None:
     first = stuck[0]
     lines = [f"{capital(scene.name(each))} {scene.doing(each)}." for each in stuck[1:_MOST_LISTED]]
     lines += [f"Thread {each.name} has ended." for each in first.seen.ended_threads[:3]]
+    tasks = [task for each in stuck for task in scene.suspended(each)]
+    lines += dict.fromkeys(
+        f"An asyncio task waits at {scene.places.line(task.python)}." for task in tasks
+    )
+    handled = first.seen.tasks.handling[:1] if first.is_main else []
+    lines += [
+        f"{capital(scene.name(first))} is still handling what {scene.places.line(each.frames)} "
+        f"raised: {errors.headline(each)}"
+        for each in handled
+    ]
     if first.motion is Motion.SPINNING:
         lines.append("It uses a whole core, but its registers and memory only repeat themselves.")
     claim = Claim(
@@ -90,12 +100,18 @@ def _no_progress(scene: Standstill) -> Finding | None:
         f"{capital(scene.name(first))} {scene.doing(first)}, and nothing in the job can end that.",
         [*lines, "No thread is on a timer or waits for input. Why it came to this is not shown."],
         "Find who was meant to end this wait: a missing end marker, set(), task_done() or close() "
-        "is the usual reason, or an exception kept in a future that nobody reads.",
+        "is the usual reason.",
     )
     waits = [
         (scene.name(each), "nobody that is alive", awaited(each)) for each in stuck[:_MOST_LISTED]
     ]
-    return scene.finding(claim, *(scene.trail(each) for each in stuck[:_MOST_LISTED]), waits=waits)
+    stacks = [
+        scene.trail(first),
+        *(each.frames for each in handled),
+        *(task.python for task in tasks),
+        *map(scene.trail, stuck[1:_MOST_LISTED]),
+    ]
+    return scene.finding(claim, *stacks, waits=waits)
 
 
 def _waits_for_an_end(party: Party) -> bool:

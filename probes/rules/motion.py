@@ -135,6 +135,11 @@ def collective(activity: Activity) -> str | None:
     return None
 
 
+def runs_a_loop(activity: Activity) -> bool:
+    """Whether a thread waits in asyncio's event loop."""
+    return _is_in(activity, (("asyncio/base_events.py", "_run_once"),), depth=2)
+
+
 def has_few_states(activity: Activity) -> bool:
     """Whether a busy thread's registers repeat, so that its memory is worth comparing."""
     seen = activity.registers

@@ -5,11 +5,19 @@ from functools import cached_property
 
 from probes.evidence import Evidence
 from probes.evidence.hang import Look
-from probes.evidence.process import Frame
+from probes.evidence.process import Frame, Thread
 from probes.libraries import is_interpreter, is_system
 from probes.report import Finding
 from probes.rules.claims import Claim, capital, process_name, to_finding
-from probes.rules.motion import STUCK, Motion, Party, collective, is_at_a_standstill, parties_of
+from probes.rules.motion import (
+    STUCK,
+    Motion,
+    Party,
+    collective,
+    is_at_a_standstill,
+    parties_of,
+    runs_a_loop,
+)
 from probes.rules.places import Places, native_name
 from probes.units import duration
 
@@ -69,8 +77,16 @@ class Standstill:
         return self.places.line(self.trail(party))
 
     def trail(self, party: Party) -> list[Frame]:
-        """A thread's frames, and then those that started it."""
-        return [*party.frames, *party.activity.stack.origin]
+        """A thread's frames, and then those that started it. An event loop stands where the first
+        of its tasks does."""
+        inside = [frame for task in self.suspended(party)[:1] for frame in task.python]
+        return [*inside, *party.frames, *party.activity.stack.origin]
+
+    def suspended(self, party: Party) -> list[Thread]:
+        """The tasks of an event loop that stand in the job's own code, the oldest first."""
+        tasks = party.seen.tasks.suspended if runs_a_loop(party.activity) else []
+        own = [task for task in tasks if self.places.has_own(task.python)]
+        return sorted(own, key=lambda task: (len(task.name), task.name))
 
     def doing(self, party: Party) -> str:
         """Such as "waits for a thread to end at train.py:12"."""
@@ -143,6 +159,8 @@ def awaited(party: Party) -> str:
     if party.motion is Motion.POLLING:
         return "its loop's condition to change"
     if call and call.kind == "futex":
+        if any("SimpleQueue_get" in each.symbol for each in native[:12]):
+            return "an item from a queue"
         is_native = library and not is_interpreter(library.library)
         return (
             f"another thread, inside {native_name(library)}" if library and is_native else "a lock"

@@ -1,12 +1,13 @@
-"""dead-worker: the job waits for a thread or process that is gone."""
+"""dead-worker: the job waits for a thread, a process or a task that is gone."""
 
+from itertools import takewhile
 from typing import NamedTuple
 
-from probes.evidence.process import Frame, Process, Thread
+from probes.evidence.process import Error, Frame, Process, Thread
 from probes.report import Confidence, Finding
 from probes.rules import crash, errors, tracebacks
 from probes.rules.claims import Claim, capital, process_name, signal_name
-from probes.rules.motion import Party, is_at_a_standstill
+from probes.rules.motion import Party, is_at_a_standstill, runs_a_loop
 from probes.rules.standstill import Standstill, awaited
 from probes.units import counted
 
@@ -20,6 +21,7 @@ class Death(NamedTuple):
     frames: list[Frame]
     own_finding: Finding | None = None
     confidence: Confidence = "confirmed"
+    is_task: bool = False
 
 
 def dead_worker(scene: Standstill) -> list[Finding]:
@@ -46,16 +48,29 @@ def dead_worker(scene: Standstill) -> list[Finding]:
         f"{capital(death.who)} {death.how.partition(':')[0]}, and {scene.name(waiter)} waits for "
         "it for ever.",
         lines,
-        "Fix what ended the worker. Pool replaces a dead worker but never its task; "
-        "concurrent.futures raises an error instead."
-        if in_pool
-        else "Fix what ended the worker, and have workers report their end in a `finally` block, "
-        "so that a failure reaches the waiter.",
+        _advice(death, in_pool),
         {"worker": death.who, "death": death.how, "deaths": len(pairs)},
     )
     waits = [(scene.name(waiter), f"{death.who} (dead)", awaited(waiter))]
-    finding = scene.finding(claim, death.frames, waiter.frames, waits=waits)
+    finding = scene.finding(claim, death.frames, scene.trail(waiter), waits=waits)
     return [finding, *filter(None, [death.own_finding])]
+
+
+def _advice(death: Death, in_pool: bool) -> str:
+    if death.is_task:
+        return (
+            "Fix what ended the task. Its exception goes to its future and wakes nobody, so have "
+            "it report its end in a `finally` block."
+        )
+    if in_pool:
+        return (
+            "Fix what ended the worker. Pool replaces a dead worker but never its task; "
+            "concurrent.futures raises an error instead."
+        )
+    return (
+        "Fix what ended the worker, and have workers report their end in a `finally` block, so "
+        "that a failure reaches the waiter."
+    )
 
 
 def _deaths(scene: Standstill) -> list[Death]:
@@ -105,7 +120,42 @@ def _deaths(scene: Standstill) -> list[Death]:
         (each for each in deaths if each.time <= scene.look.time + scene.look.seconds),
         key=lambda each: each.time,
     )
-    return deaths + _unexplained_ends(scene)
+    return deaths + _failed_tasks(scene) + _unexplained_ends(scene)
+
+
+def _failed_tasks(scene: Standstill) -> list[Death]:
+    """Tasks whose exception nobody has read, or whose reader is stuck in cleaning up after it."""
+    # asyncio prints the exception of a task that nothing refers to any more, and forgets it.
+    _, heading, rest = scene.evidence.output.rpartition("exception was never retrieved")
+    printed = tracebacks.last_in(rest) if heading else None
+    deaths = []
+    for seen in scene.look.processes:
+        tasks = seen.tasks
+        chains = [tasks.handling] * _came_from_a_task(tasks.handling) + tasks.failed
+        if printed and any(map(runs_a_loop, seen.threads)):
+            chains.append([printed])
+        for chain in chains:
+            error = tracebacks.with_remote(chain)[0]
+            how = f"died of {errors.headline(error)}"
+            who = _task_name(scene, error)
+            deaths.append(
+                Death(0, who, how, seen.process, True, error.frames, None, "likely", is_task=True)
+            )
+    return deaths
+
+
+def _came_from_a_task(chain: list[Error]) -> bool:
+    is_remote = len(tracebacks.with_remote(chain)) > len(chain)
+    files = [frame.file for error in chain[:1] for frame in error.frames]
+    return is_remote or any(each.endswith("concurrent/futures/thread.py") for each in files)
+
+
+def _task_name(scene: Standstill, error: Error) -> str:
+    """After the job's own function that the pool or the loop called."""
+    own = [frame for frame in error.frames if scene.places.has_own([frame])]
+    run = takewhile(lambda frame: "/concurrent/futures/" not in frame.file, error.frames)
+    outermost = [frame for frame in run if frame in own][-1:]
+    return f"the task `{outermost[0].function}`" if outermost else "a task"
 
 
 def _unexplained_ends(scene: Standstill) -> list[Death]:

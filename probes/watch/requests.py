@@ -26,6 +26,7 @@ class Requests:
         self.on_reply: Callable[[int, dict[str, Any]], None] = lambda *_: None
         self.timed_out = False
         """Whether the last request went unanswered by a process that was still there."""
+        self._turn = threading.Lock()
         self._asked: dict[int, dict[str, object]] = {}
         self._replies: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
 
@@ -45,6 +46,8 @@ class Requests:
     def ask(
         self, pid: int, step: str, patience: float = PATIENCE_S, /, **arguments: object
     ) -> dict[str, Any] | None:
+        if not self._turn.acquire(timeout=patience):
+            return None
         while not self._replies.empty():
             self._replies.get()
         self._asked[pid] = {"step": step, **arguments}
@@ -61,6 +64,7 @@ class Requests:
             return None
         finally:
             self._asked.pop(pid, None)
+            self._turn.release()
 
 
 def _signal_main_thread(pid: int) -> bool:

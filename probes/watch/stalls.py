@@ -8,6 +8,7 @@ from probes.evidence import Reason
 from probes.evidence.hang import Look
 from probes.report import Report, Unavailable
 from probes.watch.recorder import Recorder
+from probes.watch.requests import Requests
 from probes.watch.roster import Roster
 from probes.watch.sampler import Tick
 
@@ -19,6 +20,8 @@ _IDLE_CORES = 0.15
 _SURVIVAL_S = 1.0
 # Reading native stacks takes up to a second or two more for each process.
 _PATIENCE_S = 20
+# Hangs that a failed task may explain better.
+_OF_WAITERS = ("no-progress", "pipe-full", "dead-worker")
 
 
 def look_at(
@@ -55,6 +58,7 @@ class StallWatch:
         self,
         recorder: Recorder,
         roster: Roster,
+        requests: Requests,
         members: Callable[[], list[int]],
         writes: Callable[[], int],
         announce: Callable[[Report | str], None],
@@ -62,6 +66,7 @@ class StallWatch:
     ) -> None:
         self._recorder, self._roster, self._writes = recorder, roster, writes
         self._members, self._announce, self._end = members, announce, end
+        self._requests = requests
         self._options = recorder.evidence.run.options
         self._tick = Tick(0.0, {}, 0, 0.0)
         self._printed = 0
@@ -113,6 +118,7 @@ class StallWatch:
     def _look(self, stop: threading.Event, is_last: bool) -> None:
         from probes.rules.hang import explain_look
         from probes.rules.places import Places
+        from probes.watch.tasks import add_tasks
 
         recorder, printed = self._recorder, self._writes()
         self._last_look = now = recorder.now()
@@ -124,7 +130,11 @@ class StallWatch:
             return
         look.talking |= self._writes() != printed
         with recorder.lock:
-            is_hung = bool(explain_look(look, recorder.evidence, Places(recorder.evidence.run)))
+            findings = explain_look(look, recorder.evidence, Places(recorder.evidence.run))
+        is_hung = bool(findings)
+        if is_hung and findings[0].confidence != "confirmed" and findings[0].cause in _OF_WAITERS:
+            with recorder.probe("tasks"):
+                add_tasks(look, self._requests, self._roster, recorder.evidence.run.directory)
         if self._reported and not is_hung:
             self._withdraw()
         if is_hung or is_last:

@@ -86,17 +86,18 @@ class _Supervisor:
         self._roster = Roster(self._recorder)
         self._messages = Messages(self._recorder, self._roster)
         self._monitor = Monitor(self._job, self._board, self._recorder, self._roster, self._end)
+        self._stop = threading.Event()
+        self._requests = Requests(self._stop)
         self._stalls = StallWatch(
             self._recorder,
             self._roster,
+            self._requests,
             self._job.processes,
             self._board.writes,
             announce,
             self._end,
         )
         self._reason: Reason = "exited"
-        self._stop = threading.Event()
-        self._requests = Requests(self._stop)
         self._examiner = Examiner(self._recorder, self._roster, self._requests, self._stop)
         self._leaks = LeakWatch(self._recorder, self._examiner, announce)
         self._monitor.observers += [self._stalls.observe, self._leaks.observe]

@@ -20,7 +20,13 @@ PYTHON = sys.executable
 
 @pytest.mark.parametrize(
     "name",
-    ["describe_self", "fail_in_a_thread_and_then_in_main", "faults_on_purpose", "own_faulthandler"],
+    [
+        "describe_self",
+        "fail_in_a_thread_and_then_in_main",
+        "fail_in_a_future",
+        "faults_on_purpose",
+        "own_faulthandler",
+    ],
 )
 def test_output_and_status_are_as_without_us(start, repro, scenario, name):
     command = scenario("manners", name).command

@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import ctypes
 import fcntl
 import multiprocessing
@@ -8,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 from layouts import main, native
 
@@ -120,6 +123,115 @@ def producer_raises_while_main_polls():
         except queue.Empty:
             continue
         sorted(batch)
+
+
+def dropped_future():
+    batches, pool = queue.Queue(), ThreadPoolExecutor(1)
+
+    def produce():
+        batches.put(int("one"))  # here
+
+    pool.submit(produce)
+    for _ in range(20):  # these reuse its address
+        pool.submit(int, "two").exception()
+    batches.get()  # here
+
+
+def consumer_in_a_future():
+    batches = queue.Queue(1)
+
+    def consume():
+        batches.get().mean()  # here
+
+    ThreadPoolExecutor(1).submit(consume)
+    while True:
+        batches.put(None)  # here
+
+
+def unread_pool_result(in_worker=False):
+    if in_worker:
+        raise ValueError("no such shard")  # here
+    FORK.Pool(1).apply_async(unread_pool_result, [True])
+    FORK.Queue().get()  # here
+
+
+def unread_process_future(in_worker=False):
+    if in_worker:
+        raise ValueError("no such shard")  # here
+    pool = ProcessPoolExecutor(1, FORK)
+    pool.submit(unread_process_future, True)
+    FORK.Queue().get()  # here
+
+
+def shutdown_after_a_failed_future():
+    batches = queue.Queue()
+
+    def produce():
+        batches.put(int("one"))  # here
+
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(batches.get)
+        pool.submit(produce).result()
+
+
+def handled_failures_and_a_forgotten_put():
+    with ThreadPoolExecutor(1) as pool, contextlib.suppress(ValueError):
+        pool.submit(int, "one").result()
+    with FORK.Pool(1) as pool, contextlib.suppress(ValueError):
+        pool.apply_async(ValueError).wait()
+        pool.map(int, ["one"])
+    queue.Queue().get()  # here
+
+
+def main_raises_beside_a_consumer():
+    batches = queue.Queue()
+
+    def consume():
+        batches.get()  # here
+
+    threading.Thread(target=consume).start()
+    batches.put(int("one"))  # here
+
+
+def asyncio_task_raises():
+    async def consume(batches):
+        (await batches.get()).mean()  # here
+
+    async def produce():
+        batches = asyncio.Queue()
+        consumer = asyncio.ensure_future(consume(batches))
+        await batches.put(None)
+        await batches.join()  # here
+        await consumer
+
+    asyncio.run(produce())
+
+
+def dropped_asyncio_task_raises():
+    async def load(loaded):
+        loaded.set(int("one"))  # here
+
+    async def train():
+        loaded = asyncio.Event()
+        asyncio.ensure_future(load(loaded))  # noqa: RUF006
+        await loaded.wait()  # here
+
+    asyncio.run(train())
+
+
+def cleaning_up_for_ever():
+    consumer = background(queue.Queue().get)
+    try:
+        int("one")  # here
+    finally:
+        consumer.join()  # here
+
+
+def asyncio_event_never_set():
+    async def train():
+        await asyncio.Event().wait()  # here
+
+    asyncio.run(train())
 
 
 def read_null(_):

@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import mmap
 import os
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from layouts import main, native
 
@@ -42,6 +44,23 @@ def fail_in_a_thread_and_then_in_main():
     worker.start()
     worker.join()
     raise KeyError("rate")
+
+
+def fail_in_a_future():
+    class Rows(list):
+        def __del__(self):
+            print("freed")
+
+    def load():
+        rows = Rows()
+        return rows[0]
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(load)
+        future = pool.submit(int, "x")
+    gc.collect()
+    print(sorted(vars(future)), repr(future.exception()))
+    future.result()
 
 
 def own_faulthandler():

@@ -1,0 +1,54 @@
+"""Exceptions as plain data. No exception object is kept."""
+
+from __future__ import annotations
+
+from . import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+_LONGEST_CHAIN = 8
+_LONGEST_MESSAGE = 4000
+
+
+def chain_of(
+    error: BaseException | None, text: Callable[[BaseException], str] = str
+) -> list[dict[str, object]]:
+    """The exception itself, then what caused it, and so on."""
+    chain: list[dict[str, object]] = []
+    while error is not None and len(chain) < _LONGEST_CHAIN:
+        chain.append(_describe(error, text))
+        error = _cause(error)
+    return chain
+
+
+def plain_text(error: BaseException) -> str:
+    """Its message, made with none of the job's code, for a job that is to go on."""
+    is_built_in = type(type(error).__str__) is type(BaseException.__str__)
+    if is_built_in and all(type(each) in (str, int, float) for each in error.args):
+        return str(error)
+    return " ".join(each for each in error.args if type(each) is str)
+
+
+def _describe(error: BaseException, text: Callable[[BaseException], str]) -> dict[str, object]:
+    try:
+        message = text(error)
+    except Exception:
+        message = "(its text could not be made)"
+    if len(message) > _LONGEST_MESSAGE:  # a worker's traceback, sent as text, ends with the point
+        message = f"{message[: _LONGEST_MESSAGE // 4]} [...] {message[-_LONGEST_MESSAGE // 2 :]}"
+    number = error.errno if isinstance(error, OSError) else None
+    return {
+        "type": type(error).__name__,
+        "bases": [base.__name__ for base in type(error).__mro__[1:-2]],
+        "message": message,
+        "errno": int(number) if isinstance(number, int) else None,
+        "frames": frames.of_traceback(error.__traceback__),
+    }
+
+
+def _cause(error: Any) -> Any:
+    if type(error).__name__.endswith("ExceptionGroup"):
+        return error.exceptions[0]
+    return error.__context__ if error.__cause__ is None else error.__cause__

@@ -1,0 +1,56 @@
+"""Remember the exceptions that went into a future or a Pool's result, until the job reads them.
+
+A job that drops its futures loses these without a word, and may then wait for the task for ever.
+"""
+
+from __future__ import annotations
+
+from . import errors, imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# The first failures hold the root cause.
+_MOST_KEPT = 8
+
+unread: dict[object, list[dict[str, object]]] = {}
+"""Chains of exceptions, by the id of their future for as long as that id is its own."""
+
+
+def _note(future: Any, value: Any) -> None:
+    if id(future) in unread:  # of an earlier future, which was dropped unread
+        unread[object()] = unread.pop(id(future))
+    is_raised = issubclass(type(value), BaseException) and not future.__dict__.get("_success")
+    if is_raised and len(unread) < _MOST_KEPT:
+        unread[id(future)] = errors.chain_of(value, errors.plain_text)
+
+
+def _watch(kind: type, name: str) -> None:
+    """A property has returned before the exception is raised, so no traceback shows it."""
+
+    def read(future: Any) -> Any:
+        unread.pop(id(future), None)
+        try:
+            return future.__dict__[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def write(future: Any, value: object) -> None:
+        future.__dict__[name] = value
+        try:
+            if unread or value is not None:
+                _note(future, value)
+        except Exception:  # nothing of ours may fail the job's pool
+            return
+
+    def delete(future: Any) -> None:
+        del future.__dict__[name]
+
+    if kind.__dictoffset__ and not hasattr(kind, name):
+        setattr(kind, name, property(read, write, delete))
+
+
+def install() -> None:
+    imports.when_imported("concurrent.futures._base", lambda it: _watch(it.Future, "_exception"))
+    imports.when_imported("multiprocessing.pool", lambda it: _watch(it.ApplyResult, "_value"))
