@@ -21,4 +21,5 @@ class WatchOptions(Struct, frozen=True, kw_only=True):
     max_memory: int | None = None
     guard_above: int | None = None
     """Guard allocations of at least this many bytes; None leaves the allocator alone."""
+    guard_writes_only: bool = False
     memray: Literal["off", "window", "always"] = "window"

@@ -3,8 +3,10 @@
 import signal
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from probes.evidence import Evidence
-from probes.evidence.crash import Crash
+from probes.evidence.crash import Crash, Mapping
 from probes.evidence.process import Ending, Frame, Thread
 from probes.libraries import library_name
 from probes.remedies import PRELOAD_MISSING
@@ -15,6 +17,7 @@ from probes.rules.places import Places, native_name
 
 FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 _UNCAUGHT_FATAL = (*FATAL_SIGNALS, signal.SIGTRAP, signal.SIGSYS)
+_LARGEST_PAGE = 65_536
 
 # The order is the reasoning. A full stack, an exit in progress or a broken heap explains any
 # address, so those come first. Then come the rules that tie the address to a particular array,
@@ -58,6 +61,8 @@ def crash_findings(evidence: Evidence, places: Places) -> list[Finding]:
 
 
 def explain(crash: Crash, evidence: Evidence, places: Places) -> Finding:
+    if evidence.run.options.guard_writes_only:
+        crash = replace(crash, maps=list(map(_as_guard_page, crash.maps)))
     claim = next(filter(None, (rule(crash) for rule in RULES)), None) or runtime.native_crash(crash)
     library = scene.culprit(crash)
     if not claim.summary.startswith(library) or " " in library:  # a module's name keeps its case
@@ -74,6 +79,13 @@ def explain(crash: Crash, evidence: Evidence, places: Places) -> Finding:
     if claim.cause == "heap-corruption":  # where it is noticed differs from run to run
         finding.signature = located(claim, places).signature
     return finding
+
+
+def _as_guard_page(mapping: Mapping) -> Mapping:
+    """The rules must take a guard page that can be read for the edge of a block, as they do any."""
+    is_one_page = mapping.end - mapping.start <= _LARGEST_PAGE and not mapping.path
+    is_guard = is_one_page and mapping.permissions == "r--p"
+    return replace(mapping, permissions="---p") if is_guard else mapping
 
 
 def stacks_of(crash: Crash) -> list[list[Frame]]:

@@ -16,7 +16,7 @@ from probes.remedies import BUILD_REMEDY
 AGENT_FOLDER = Path(__file__).parent.parent / "agent" / "boot"
 
 _OURS = re.compile(r"/_(preload|guard)\.[^/]*so$|/probes/agent/boot$|/train-repro/links/")
-_SWITCHES = ("REPRO_GUARD_ABOVE", "REPRO_TRACE_ALWAYS")
+_SWITCHES = ("REPRO_GUARD_ABOVE", "REPRO_GUARD_WRITES_ONLY", "REPRO_TRACE_ALWAYS")
 
 # A socket's address holds 108 bytes.
 _LONGEST_CHANNEL = 90
@@ -72,6 +72,8 @@ def environment(given: Mapping[str, str], channel: Path, options: WatchOptions) 
     if options.guard_above is not None:
         preloads.insert(0, _without_separators(library("guard")))
         variables["REPRO_GUARD_ABOVE"] = str(options.guard_above)
+        if options.guard_writes_only:
+            variables["REPRO_GUARD_WRITES_ONLY"] = "1"
     preloads.append(_without_separators(library("preload")))
     python_path = [_without_separators(AGENT_FOLDER), *_entries(given.get("PYTHONPATH"), ":")]
     # A program that links AddressSanitizer would otherwise refuse to start behind a preload.

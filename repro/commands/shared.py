@@ -81,6 +81,11 @@ def watch_options(defaults: WatchOptions = WatchOptions()) -> Callable[[Command]
             help="Guard blocks from this size up; implies --guard.  [default: 1M]",
         ),
         click.option(
+            "--guard-writes-only",
+            is_flag=True,
+            help="Let a read just past a block give zeros, to reach the write; implies --guard.",
+        ),
+        click.option(
             "--memray",
             type=click.Choice(["off", "window", "always"]),
             default=defaults.memray,
@@ -93,7 +98,7 @@ def watch_options(defaults: WatchOptions = WatchOptions()) -> Callable[[Command]
         @functools.wraps(command)
         def with_options(*, guard: bool, **given: Any) -> Any:
             chosen = {name: given.pop(name) for name in WatchOptions.__struct_fields__}
-            if guard and chosen["guard_above"] is None:
+            if (guard or chosen["guard_writes_only"]) and chosen["guard_above"] is None:
                 chosen["guard_above"] = _DEFAULT_GUARD_ABOVE
             return command(options=WatchOptions(**chosen), **given)
 

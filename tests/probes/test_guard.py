@@ -19,6 +19,18 @@ def test_an_overrun_by_one_element_faults_at_the_write(run, scenario, name, layo
     assert [finding.facts[key] for key in ("array", "row", "access")] == ["scores", row, "write"]
 
 
+def test_a_read_faults_first_unless_only_writes_are_guarded(run, scenario):
+    job = scenario("crashes", "reads_and_then_writes_past_the_end")
+    found = [
+        run(job, guard_above=1024, guard_writes_only=each).findings[0] for each in (False, True)
+    ]
+    assert [(each.cause, each.facts["array"], each.facts["access"]) for each in found] == [
+        ("out-of-bounds", "weights", "read"),
+        ("out-of-bounds", "scores", "write"),
+    ]
+    assert job.is_blamed_by(found[1])
+
+
 @has_room
 def test_a_wrap_into_a_neighbour_is_silent_until_guarded(run, scenario):
     job = scenario("crashes", "wrap_into_a_neighbour")

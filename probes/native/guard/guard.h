@@ -6,6 +6,8 @@
  *
  *     | reach (no access) | slack | the block | one page (no access) |
  *     ^ start                     ^ address                          ^ start + length
+ *
+ * Under --guard-writes-only the last page can be read.
  */
 #pragma once
 #define _GNU_SOURCE

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -17,8 +18,12 @@ enum { WIDEST_ELEMENT = 16 };
 static size_t page, spare_bytes;
 static struct block spares[SPARES];
 static unsigned next_spare;
+static bool reads_may_overrun;
 
-void prepare_regions(void) { page = (size_t)sysconf(_SC_PAGESIZE); }
+void prepare_regions(void) {
+    page = (size_t)sysconf(_SC_PAGESIZE);
+    reads_may_overrun = getenv("REPRO_GUARD_WRITES_ONLY") != NULL;
+}
 
 void tell_once(bool *told, const char *why) {
     char message[160];
@@ -68,7 +73,10 @@ static bool map_region(struct block *block, size_t reach, size_t usable) {
         syscall(SYS_mmap, NULL, block->length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == -1) return false;
     block->start = (char *)start;
-    if (mprotect(block->start + reach, usable, PROT_READ | PROT_WRITE) == 0) return true;
+    char *first = block->start + reach;
+    if (mprotect(first, usable, PROT_READ | PROT_WRITE) == 0 &&
+        (!reads_may_overrun || mprotect(first + usable, page, PROT_READ) == 0))
+        return true;
     unmap(block);
     return false;
 }

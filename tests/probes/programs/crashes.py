@@ -164,6 +164,13 @@ def crash_as_main_finishes():
     os._exit(0)
 
 
+def reads_and_then_writes_past_the_end():
+    weights, ids = np.zeros(1201), np.array([1201])
+    native().gather(address(weights), address(ids), 1)
+    scores = np.zeros(1201)
+    native().fill(address(scores), ctypes.c_long(1202))  # here
+
+
 def one_past_the_end():
     scores = np.zeros(1201)
     native().fill(address(scores), ctypes.c_long(1202))  # here
