@@ -1,7 +1,7 @@
-"""What repeat, bisect and matrix found, as stored in their folders."""
+"""What repeat, bisect, matrix and the cases found, as stored in their folders."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -119,12 +119,46 @@ class MatrixResult(Struct, kw_only=True):
         return next((cell.evidence for cell in failing), None)
 
 
-Result = RepeatResult | BisectResult | MatrixResult
+class Checked(Struct, frozen=True):
+    claim: str
+    holds: bool
+    instead: str = ""
+    """What was seen, where that is known and the claim is false."""
+
+    def __str__(self) -> str:
+        return f"{self.claim} ({self.instead})" if self.instead else self.claim
+
+
+class ArmVerdict(Struct, kw_only=True):
+    name: str
+    """Also its evidence folder."""
+    outcome: Outcome
+    expected: str
+    as_declared: bool
+    checks: list[Checked]
+    measured: dict[str, Any]
+
+
+class CaseResult(Struct, kw_only=True):
+    schema: int = SCHEMA
+    command: list[str]
+    case: str
+    summary: str
+    caveat: str
+    arms: list[ArmVerdict]
+
+    @property
+    def evidence(self) -> str | None:
+        return next((arm.name for arm in self.arms if arm.outcome != "ok"), None)
+
+
+Result = RepeatResult | BisectResult | MatrixResult | CaseResult
 
 FILES: dict[type[Result], str] = {
     RepeatResult: "repeat.json",
     BisectResult: "bisect.json",
     MatrixResult: "matrix.json",
+    CaseResult: "case.json",
 }
 
 
@@ -137,7 +171,7 @@ def write_result(folder: Path, result: Result) -> None:
 
 
 def read_result(folder: Path) -> Result | None:
-    """The result in `folder`, or None where it is not the folder of a finished search.
+    """The result in `folder`, or None where it is not the folder of a finished search or case.
 
     Every result has `evidence`: the relative path of a representative failure, or None.
     """

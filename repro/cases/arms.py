@@ -6,25 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from probes.errors import CannotRunHere
-from probes.folder import claim, read_report, replace_file
+from probes.folder import claim, read_report
 from probes.options import WatchOptions
 from probes.report import Report
 from probes.units import parse_size, size
-from repro.cases.expectations import Checked, Run
-from repro.cases.model import Arm
+from repro.cases.expectations import Run
+from repro.cases.model import Arm, Case
 from stress.environments import HARNESS_PYTHON, Spec, provision
 from stress.environments.spec import requirement
 from stress.matrix import Job
+from stress.results import ArmVerdict, CaseResult, Checked
 from stress.running import Trial, perform
 from stress.running.workers import usable_memory
 
 log = logging.getLogger(__name__)
-
-CASE_FILE = "case.json"
-SCHEMA = 1
 
 
 @dataclass(frozen=True)
@@ -52,19 +48,21 @@ def run_arms(arms: Sequence[Arm], out: Path) -> Iterator[ArmResult]:
         yield ArmResult(arm, report, arm.expect.judge(report))
 
 
-def write_verdicts(out: Path, case: str, results: Sequence[ArmResult]) -> None:
+def verdicts(case: Case, command: list[str], results: Sequence[ArmResult]) -> CaseResult:
     arms = [
-        {
-            "name": result.arm.name,
-            "expected": result.arm.expect.label,
-            "as_declared": result.as_declared,
-            "checks": result.checks,
-            "measured": Run(result.report).measured,
-        }
+        ArmVerdict(
+            name=result.arm.name,
+            outcome=result.report.outcome,
+            expected=result.arm.expect.label,
+            as_declared=result.as_declared,
+            checks=result.checks,
+            measured=Run(result.report).measured,
+        )
         for result in results
     ]
-    encoded = msgspec.json.encode({"schema": SCHEMA, "case": case, "arms": arms})
-    replace_file(out / CASE_FILE, msgspec.json.format(encoded, indent=1) + b"\n")
+    return CaseResult(
+        command=command, case=case.name, summary=case.summary, caveat=case.caveat, arms=arms
+    )
 
 
 def as_matrix_job(arm: Arm) -> Job:

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
 
-from msgspec import Struct
-
 from probes.errors import UserError
 from probes.report import Outcome, Report
-from stress.results import WRONG_RESULT
+from stress.results import WRONG_RESULT, Checked
 
 
 @dataclass(frozen=True)
@@ -35,16 +33,6 @@ class Run:
     def facts(self) -> dict[str, Any]:
         """Those of the first finding."""
         return self.report.findings[0].facts if self.report.findings else {}
-
-
-class Checked(Struct, frozen=True):
-    claim: str
-    holds: bool
-    instead: str = ""
-    """What was seen, where that is known and the claim is false."""
-
-    def __str__(self) -> str:
-        return f"{self.claim} ({self.instead})" if self.instead else self.claim
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,16 @@ from typing import Any
 import click
 
 from probes.errors import UserError
+from probes.redact import redact_command
 from repro import render
 from repro.cases import Case, Settings
-from repro.cases.arms import run_arms, write_verdicts
+from repro.cases.arms import run_arms, verdicts
 from repro.cases.catalog import CaseFile, find_case
 from repro.commands import telling
 from repro.commands.searching import working_in
 from repro.render import arms as arms_text
 from repro.render.text import make_console
+from stress.results import write_result
 
 
 def command_for(name: str) -> click.Command:
@@ -88,7 +90,8 @@ def _run(found: CaseFile, settings: Settings, upstream: bool, out: Path | None) 
             if result.report.findings:
                 with suppress(OSError, UserError):  # report.json has the same
                     render.write_shareable(folder / result.arm.name)
-        write_verdicts(folder, found.case.name, results)
+        command = redact_command(["repro", *sys.argv[1:]])
+        write_result(folder, verdicts(found.case, command, results))
     arms_text.show(found.case, results, console)
     telling.say(f"The evidence is in {shlex.quote(str(folder))}")
     return all(result.as_declared for result in results)

@@ -20,7 +20,7 @@ from stress import results
     show_default=True,
 )
 def command(directory: Path, form: str) -> None:
-    """Print the diagnosis in the folder of a run, a repeat, a bisection or a matrix.
+    """Print the diagnosis in the folder of a run, a case, a repeat, a bisection or a matrix.
 
     The folder may come from another machine: nothing of the job's is needed.
     """

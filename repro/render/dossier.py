@@ -13,12 +13,12 @@ from probes.report import Report
 from probes.rules import diagnose
 from probes.units import duration, size
 from repro.render.plain import printable
-from repro.render.searches import cell_result, failure_rate
-from stress.results import BisectResult, MatrixResult, RepeatResult, Result, read_result
+from repro.render.searches import case_rows, case_sentences, cell_result, failure_rate
+from stress.results import BisectResult, CaseResult, MatrixResult, RepeatResult, Result, read_result
 
 
 class Search(NamedTuple):
-    """A repeat, bisect or matrix result as sentences and a table."""
+    """The result of a repeat, a bisection, a matrix or a case, as sentences and a table."""
 
     title: str
     sentences: list[str]
@@ -123,6 +123,10 @@ class Dossier(NamedTuple):
                 ]
                 headings = ["BLAS", "Python", "pins", "result", "served by"]
                 return Search("Matrix", result.explanation, headings, rows, failed)
+            case CaseResult(arms=arms) as result:
+                failed = [not check.holds for arm in arms for check in arm.checks]
+                headings = ["arm", "holds", "check"]
+                return Search("Case", case_sentences(result), headings, case_rows(result), failed)
         return None
 
 

@@ -1,4 +1,4 @@
-"""The results of repeat, bisect and matrix, for the terminal."""
+"""The results of repeat, bisect, matrix and cases, for the terminal."""
 
 from rich import box
 from rich.console import Console
@@ -7,7 +7,7 @@ from rich.text import Text
 
 from probes.units import counted
 from repro.render.plain import printable
-from stress.results import BisectResult, Cell, MatrixResult, RepeatResult, Result
+from stress.results import BisectResult, CaseResult, Cell, MatrixResult, RepeatResult, Result
 
 
 def show(result: Result, console: Console) -> None:
@@ -19,6 +19,8 @@ def show(result: Result, console: Console) -> None:
             _show_bisect(result, console)
         case MatrixResult():
             _show_matrix(result, console)
+        case CaseResult():
+            _show_case(result, console)
     console.print()
 
 
@@ -41,6 +43,33 @@ def cell_result(cell: Cell) -> str:
     if cell.as_expected is False:
         return f"{', '.join(parts)} (expected {cell.expected})"
     return ", ".join(parts) + (" (as expected)" if cell.failure else "")
+
+
+def case_sentences(result: CaseResult) -> list[str]:
+    surprises = ", ".join(arm.name for arm in result.arms if not arm.as_declared)
+    verdict = (
+        f"Not as declared: {surprises}."
+        if surprises
+        else f"{counted(len(result.arms), 'arm')} ran, as declared."
+    )
+    return [f"{result.summary.rstrip('.')}.", *filter(None, [result.caveat]), verdict]
+
+
+def case_rows(result: CaseResult) -> list[list[str]]:
+    return [
+        [arm.name, "yes" if check.holds else "NO", str(check)]
+        for arm in result.arms
+        for check in arm.checks
+    ]
+
+
+def _show_case(result: CaseResult, console: Console) -> None:
+    width = max((len(arm.name) for arm in result.arms), default=0)
+    for arm, answer, claim in case_rows(result):
+        _say(console, f"{arm:{width}}  {answer:3}  {claim}", "bold red" * (answer == "NO"))
+    console.print()
+    for sentence in case_sentences(result):
+        _say(console, sentence)
 
 
 def _show_repeat(result: RepeatResult, console: Console) -> None:

@@ -92,7 +92,8 @@ def test_a_hang_shows_who_waits_for_whom_over_a_timeline():
 
 
 @pytest.mark.parametrize(
-    ("name", "title"), [("matrix", "Matrix"), ("bisect", "Bisection"), ("repeat", "Repeat")]
+    ("name", "title"),
+    [("matrix", "Matrix"), ("bisect", "Bisection"), ("repeat", "Repeat"), ("case", "Case")],
 )
 def test_a_search_is_rendered_with_its_table(name, title):
     found = dossier.load(TESTS / "stress" / "stored" / name).for_sharing()
