@@ -70,6 +70,11 @@ class Recorder:
                     del records[first]
         return record
 
+    def retract(self, loss: Unavailable) -> None:
+        """For a probe that has since been able to run."""
+        with self.lock:
+            self.evidence.unavailable = [each for each in self.evidence.unavailable if each != loss]
+
     def diagnose(self) -> Report:
         from probes.rules import diagnose  # a healthy job's start should not wait for this
 

@@ -20,6 +20,10 @@ _LARGEST_CAPTURE = 300_000_000
 # A first download may take longer than this. The census then goes ahead without it.
 _SUPPLY_PATIENCE_S = 2.0
 
+_NOT_YET = Unavailable(
+    "memray", "the job's environment lacks it, and it was still being fetched", MEMRAY_REMEDY
+)
+
 
 class Tracer:
     def __init__(self, recorder: Recorder, roster: Roster, requests: Requests) -> None:
@@ -86,16 +90,17 @@ class Tracer:
     def _note_reply(self, pid: int, reply: dict[str, Any]) -> None:
         if "memray" in reply:
             self._memray[pid] = reply["memray"]
+            self._recorder.retract(_NOT_YET)
         elif "untraced" in reply:
             self._open.pop(pid, None)
-            why = self._folders.get(
-                self._roster.member(pid).executable, "it is still being fetched"
-            )
-            is_missing = "ModuleNotFoundError" in reply["untraced"] and isinstance(why, str)
-            reason = (
-                f"the job's environment lacks it, and {why}" if is_missing else reply["untraced"]
-            )
-            self._recorder.add(Unavailable("memray", reason, MEMRAY_REMEDY))
+            supply = self._folders.get(self._roster.member(pid).executable)
+            if "ModuleNotFoundError" not in reply["untraced"]:
+                self._recorder.add(Unavailable("memray", reply["untraced"], MEMRAY_REMEDY))
+            elif isinstance(supply, str):
+                reason = f"the job's environment lacks it, and {supply}"
+                self._recorder.add(Unavailable("memray", reason, MEMRAY_REMEDY))
+            else:
+                self._recorder.add(_NOT_YET)
 
     def keep_within_cap(self) -> None:
         for pid, capture in list(self._open.items()):
