@@ -96,8 +96,13 @@ def _reader(pipe: int, deadline: float) -> Callable[[int], bytes]:
 
 def serve() -> None:
     """The helper's side of `stages`."""
+    import faulthandler
+    import resource
     import signal
 
+    # A core file or a line in the kernel's log from our own crash would be taken for the job's.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable()
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     function, arguments, seconds = pickle.load(sys.stdin.buffer)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -3,11 +3,15 @@
 import ast
 import os
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import NamedTuple, TypeVar
 
 from pystack import types
 from pystack.engine import NativeReportingMode, get_process_threads
+from pystack.errors import PystackError
 
 from probes.collect import procfs, source
 from probes.collect.folding import fold
@@ -21,6 +25,11 @@ os.environ["_PYSTACK_NO_PROCESS_VM_READV"] = "1"
 
 # Arrays and locks that matter are held by the last few frames, or else by the first few.
 _INNER_SCOPES, _OUTER_SCOPES = 24, 8
+
+# Up to one read in four of a busy process fails.
+_TRIES, _LONGEST_READ_S = 6, 10
+
+T = TypeVar("T")
 
 _OBJECT = re.compile(r"<[^<>]+ at 0x([0-9a-f]+)>")
 
@@ -40,6 +49,39 @@ class Snapshot(NamedTuple):
 
 def snapshot(pid: int, *, native: bool, variables: bool = False) -> Snapshot:
     """Native stacks need ptrace, and stop the process for a moment. Python stacks alone don't."""
+    if native:
+        return _snapshot(pid, native, variables)
+    for _ in range(_TRIES - 1):
+        with suppress(PystackError):
+            return _while_it_runs(_snapshot, pid, native, variables)
+    return _while_it_runs(_snapshot, pid, native, variables)
+
+
+def _while_it_runs(read: Callable[..., T], *arguments: object) -> T:
+    """A stack that changes as it is read can seem to be a circle, and pystack then recurses until
+    it crashes: often, from Python 3.12 on. So a fork of this process takes the risk."""
+    ours, theirs = Pipe(duplex=False)
+    if not (reader := os.fork()):
+        try:
+            signal.alarm(_LONGEST_READ_S)
+            theirs.send(read(*arguments))
+        except Exception as error:
+            theirs.send(PystackError(str(error)))
+        finally:
+            os._exit(0)
+    theirs.close()
+    try:
+        result: T | PystackError = ours.recv()
+    except (EOFError, OSError):
+        result = PystackError("the stack kept changing")
+    ours.close()
+    os.waitpid(reader, 0)
+    if isinstance(result, PystackError):
+        raise result
+    return result
+
+
+def _snapshot(pid: int, native: bool, variables: bool) -> Snapshot:
     mode = NativeReportingMode.ALL if native else NativeReportingMode.OFF
     with never_left_stopped([pid] if native else []):
         found = get_process_threads(pid, stop_process=native, native_mode=mode, locals=variables)
@@ -67,6 +109,10 @@ def name_threads(threads: list[Thread], interpreter: Interpreter | None) -> None
 
 def positions(pid: int) -> dict[int, object]:
     """For each Python thread, a value that changes when it moves on. This stops nothing."""
+    return _while_it_runs(_positions, pid)
+
+
+def _positions(pid: int) -> dict[int, object]:
     return {
         thread.tid: [(frame.code.filename, frame.code.location) for frame in thread.frames]
         for thread in get_process_threads(pid, stop_process=False)

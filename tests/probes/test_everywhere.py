@@ -40,6 +40,16 @@ def test_every_python(run, scenario, other_python, version, file, name, layout, 
     assert fact is None or fact in finding.facts.values()
 
 
+@pytest.mark.upstream
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_looks_at_a_busy_interpreter_lose_nothing(run, scenario, other_python, version):
+    job = scenario("slow", "many_calls", python=other_python(version))
+    report = run(job, stall=0.1, timeout=20)
+    assert (report.findings[0].cause, report.unavailable) == ("still-running", [])
+    assert "many_calls" in [each.function for each in report.findings[0].where]
+
+
 @pytest.mark.skipif(not os.path.exists("/usr/bin/python3"), reason="no system Python")
 def test_the_systems_own_python(run):
     report = run(["/usr/bin/python3", "-c", f"class A: pass\n{NULL}"])

@@ -2,12 +2,14 @@
 
 import ctypes
 import itertools
+import json
 import os
 import queue
 import signal
 import socket
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 
@@ -18,6 +20,12 @@ def python_loop():
     total = 0
     for step in itertools.count():
         total += step % 7
+
+
+def many_calls():
+    while True:
+        json.dumps({"scores": [1, 2, {"best": 3}]}, indent=1)
+        textwrap.wrap("a b c d e f " * 10, 10)
 
 
 def integer_hashing():
