@@ -17,8 +17,8 @@ from probes.watch.recorder import Recorder
 from probes.watch.roster import Roster
 from probes.watch.sampler import Sampler, Tick
 
-# A ten-second job needs a few dozen samples to show a trend. A long one can go slower.
-_EARLY_BEAT_S, _LATE_BEAT_S, _EARLY_S = 0.2, 1.0, 60.0
+# A ten-second job needs a few dozen samples to show a trend. As it goes on, the beat slows.
+_EARLY_BEAT_S, _LATE_BEAT_S, _SHARE_OF_RUN = 0.2, 1.0, 0.02
 # A job can allocate gigabytes a second, so a limit needs a quicker eye.
 _LIMIT_BEAT_S = 0.05
 # With many processes and threads the beat slows, to keep sampling at this share of one core.
@@ -72,7 +72,7 @@ class Monitor:
         """Measuring shared pages has a budget of its own, and does not count here."""
         now, spent = self._recorder.now(), time.thread_time() - self._sampler.sharing.spent
         overdraft = min(max(spent / _CPU_BUDGET - now - _GRACE_S, 0), _LONGEST_DELAY_S)
-        return (_EARLY_BEAT_S if now < _EARLY_S else _LATE_BEAT_S) + overdraft
+        return min(max(now * _SHARE_OF_RUN, _EARLY_BEAT_S), _LATE_BEAT_S) + overdraft
 
     def _note_last_seen(self, pid: int) -> None:
         self._recorder.evidence.last_seen = self._recorder.clean(glance_at(pid).threads)
