@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 # What the first count leaves for the second: numbers only, so that it keeps nothing alive.
 _first: dict[str, Any] = {}
 
+# The places of hblkhd and uordblks in struct mallinfo2.
+_MAPPED_BLOCKS, _HEAP_BLOCKS = 4, 7
+
 
 def serve(kind: str, patience: float, collector_enabled: bool) -> None:
     answer = channel.send(kind, {}, wait=True, patience=patience)
@@ -53,6 +56,18 @@ def _trace(memray: str, capture: str, seconds: float | None) -> dict[str, object
     return {"memray": location}
 
 
+def _heap_in_use() -> int:
+    """By glibc's own count, which covers the calls to malloc that go past memray. Those come from
+    ctypes, so a job without it is not asked."""
+    ctypes = sys.modules.get("ctypes")
+    ask = ctypes and getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if not ctypes or not ask:
+        return 0
+    ask.restype = type("Counts", (ctypes.Structure,), {"_fields_": [("all", ctypes.c_size_t * 10)]})
+    counts = ask().all
+    return int(counts[_MAPPED_BLOCKS] + counts[_HEAP_BLOCKS])
+
+
 def _begin(memray: str, capture: str, seconds: float) -> dict[str, object]:
     if _is_importing():
         return {"importing": True}
@@ -61,6 +76,7 @@ def _begin(memray: str, capture: str, seconds: float) -> dict[str, object]:
             window.load(memray)  # first, so that its modules don't count as growth
     started = time.thread_time()
     _first.update(totals=holders.Count().totals(), marks=orphans.mark_existing())
+    _first["heap"] = _heap_in_use()
     reply: dict[str, object] = {"pause": time.thread_time() - started}
     return dict(reply, **_trace(memray, capture, seconds)) if capture else reply
 
@@ -68,6 +84,7 @@ def _begin(memray: str, capture: str, seconds: float) -> dict[str, object]:
 def _end(close: bool) -> dict[str, object]:
     if close:
         window.close_window()
+    heap_gained = _first["heap"] and _heap_in_use() - _first["heap"]
     totals, marks = _first.pop("totals"), _first.pop("marks")
     if _is_importing():
         return {"importing": True}
@@ -77,7 +94,7 @@ def _end(close: bool) -> dict[str, object]:
     reachable = set(map(id, count.things))
     del count, totals  # their references would make garbage look alive
     reply["orphans"] = orphans.find(marks, reachable) if marks else []
-    return dict(reply, pause=time.thread_time() - started)
+    return dict(reply, heap_gained=heap_gained, pause=time.thread_time() - started)
 
 
 def _stop_tracing() -> dict[str, object]:

@@ -14,6 +14,7 @@ from probes.cache import cache_folder
 from probes.collect import source
 from probes.errors import CannotRunHere
 from probes.evidence.growth import Site
+from probes.evidence.process import Frame
 
 _SITES_SCRIPT = Path(__file__).parent.parent / "agent" / "sites.py"
 _INSTALL_S, _READ_S = 90, 30
@@ -67,10 +68,18 @@ def _run(command: list[str], seconds: int, folder: str) -> bytes:
     return done.stdout
 
 
-def read_sites(executable: str, memray: str, capture: Path, directory: str) -> list[Site]:
-    output = _run([executable, str(_SITES_SCRIPT), memray, str(capture)], _READ_S, "/")
-    sites = msgspec.json.decode(output.strip().rpartition(b"\n")[2], type=list[Site])
-    for site in sites:
+def read_sites(
+    executable: str, memray: str, capture: Path, directory: str, mode: str
+) -> list[Site]:
+    output = _run([executable, str(_SITES_SCRIPT), memray, str(capture), mode], _READ_S, "/")
+    sites = []
+    for described in msgspec.json.decode(output.strip().rpartition(b"\n")[2]):
+        site = msgspec.convert(described, Site)
         site.python = source.with_source(site.python, directory)
-        site.collecting = any(map(source.is_in_comprehension, site.python))
+        elsewhere = msgspec.convert(described["elsewhere"], list[list[Frame]])
+        site.collecting = all(
+            any(map(source.is_collecting, source.with_source(stack, directory)))
+            for stack in (site.python, *elsewhere)
+        )
+        sites.append(site)
     return sites

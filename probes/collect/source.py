@@ -12,6 +12,7 @@ from probes.report import Place
 
 _LONGEST_LINE = 200
 _LARGEST_FILE = 2_000_000
+_ALLOCATORS = re.compile(r"(^|[._])(malloc|calloc|realloc|aligned_alloc|posix_memalign)$")
 
 
 def _lines(file: str) -> list[str]:
@@ -86,10 +87,34 @@ def statements_around(frame: Frame) -> list[ast.stmt]:
     return statements
 
 
-def is_in_comprehension(frame: Frame) -> bool:
-    kinds = ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp
-    nodes = ast.walk(_syntax(frame.file))
-    return any(isinstance(node, kinds) and covers(node, frame.line) for node in nodes)
+def is_collecting(frame: Frame) -> bool:
+    """Whether a line builds a container that has no name yet, and so is hidden from a census."""
+    return any(covers(node, frame.line) for node in _collectors(frame.file))
+
+
+@lru_cache(64)
+def _collectors(file: str) -> list[ast.expr]:
+    found: list[ast.expr] = []
+    for node in ast.walk(_syntax(file)):
+        match node:
+            case (
+                ast.ListComp()
+                | ast.DictComp()
+                | ast.SetComp()
+                | ast.GeneratorExp()
+                | ast.Call(func=ast.Name(id="list" | "tuple" | "set" | "dict" | "sorted"), args=[_])
+            ):
+                found.append(node)
+    return found
+
+
+def allocator_calls(file: str) -> list[Frame]:
+    lines = [
+        node.lineno
+        for node in ast.walk(_syntax(file))
+        if isinstance(node, ast.Call) and _ALLOCATORS.search(ast.unparse(node.func))
+    ]
+    return [frame_at(file, line, _function_at(file, line), "") for line in sorted(lines)]
 
 
 def binding_of(name: str, frame: Frame) -> Place | None:

@@ -99,8 +99,8 @@ class Site(Struct):
     python: list[Frame]
     native: list[NativeFrame]
     collecting: bool = False
-    """A frame was inside a comprehension, whose unfinished result has no name for a census to
-    find."""
+    """Its thread was not seen to leave a comprehension, or a call such as list(), whose unfinished
+    result has no name for a census to find."""
 
 
 class Sharing(Struct):
@@ -130,6 +130,10 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
     orphans: list[Orphans] = []
     collector_enabled: bool = True
     sites: list[Site] = []
+    heap_gained: int = 0
+    """The rise in what malloc has handed out and not got back; 0 where that is not known."""
+    direct_calls: list[Frame] = []
+    """Lines that call malloc or its like by name, in the files that its threads stood in."""
     capture: str = ""
     """The memray capture's name in the evidence folder."""
     threads: list[Thread] = []

@@ -30,6 +30,7 @@ RULES: tuple[Callable[[Crash], Claim | None], ...] = (
     runtime.failed_allocation,
     runtime.integer_divide,
     runtime.illegal_instruction,
+    runtime.misaligned,
     pointers.mapped_file,
     pointers.null_pointer,
     bounds.view_past_its_base,

@@ -8,6 +8,8 @@ from probes.rules.places import short
 from probes.rules.standstill import Standstill, awaited
 from probes.units import counted
 
+_MOST_LISTED = 6
+
 
 def lock_cycle(scene: Standstill) -> Finding | None:
     """Follow each blocked thread to the one that it waits for, until the path meets itself."""
@@ -71,6 +73,31 @@ def _explain_cycle(scene: Standstill, cycle: list[Party]) -> Finding:
         "lock-cycle", "confirmed", capital(summary), lines, advice, {"locks": locks}, taken
     )
     return scene.finding(claim, *(party.frames for party in cycle), waits=waits)
+
+
+def starved_pool(scene: Standstill) -> Finding | None:
+    """Every thread that could run a future is itself waiting for one."""
+    if len(scene.look.processes) > 1 or not is_at_a_standstill(scene.parties):
+        return None  # the futures may be another process's to finish
+    pool = [
+        each
+        for each in scene.waiters
+        if any(frame.file.endswith("concurrent/futures/thread.py") for frame in each.frames)
+    ]
+    if not pool or not all(awaited(each) == "a future" for each in pool):
+        return None
+    claim = Claim(
+        "lock-cycle",
+        "likely",
+        "Every thread of the pool waits for a future, and no thread is left to run one.",
+        [f"{capital(scene.name(each))} {scene.doing(each)}." for each in pool[:_MOST_LISTED]],
+        "A task must not wait for another in the same pool. Give the inner tasks a pool of their "
+        "own, or submit them all from outside.",
+        {"locks": [], "threads": len(pool)},
+    )
+    waits = [(scene.name(each), "a free thread of the pool", "a future") for each in pool]
+    stacks = (each.frames for each in (*pool, *scene.waiters))
+    return scene.finding(claim, *stacks, waits=waits[:_MOST_LISTED])
 
 
 def pipe_full(scene: Standstill) -> Finding | None:

@@ -4,8 +4,9 @@ from probes.evidence import Evidence
 from probes.evidence.growth import GrowthProbe, Limit
 from probes.evidence.process import Frame, Process
 from probes.report import Finding
+from probes.rules import holders, sites
 from probes.rules.claims import Claim, process_name, to_finding
-from probes.rules.holders import RULES, Examination, top_holder, unexplained
+from probes.rules.holders import Examination, top_holder
 from probes.rules.places import Places
 from probes.rules.trend import Trend, memory_trend, thread_trend
 from probes.units import counted, duration, size
@@ -17,6 +18,8 @@ _SHARE_OF_RUN, _LAST_SHARE, _LAST_S = 0.25, 0.1, 1.5
 # failed must gain this much: more if a library's local holds it, or if nothing shows what does.
 _LEAST_GAIN, _LEAST_GAIN_IN_A_CALL = 60_000_000, 300_000_000
 _LEAST_UNEXPLAINED_GAIN, _SHORTEST_UNEXPLAINED_S = 100_000_000, 6.0
+
+RULES = (*holders.RULES, *sites.RULES)
 
 
 def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
@@ -44,7 +47,7 @@ def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
         return []
     nothing = Examination(GrowthProbe(process=Process(0), time=0), evidence, places)
     scene = scenes[0] if scenes else nothing
-    return [_finding(unexplained(scene), scene, memory)]
+    return [_finding(sites.unexplained(scene), scene, memory)]
 
 
 def _has_failed(evidence: Evidence) -> bool:

@@ -38,6 +38,7 @@ def explain_look(look: Look, evidence: Evidence, places: Places) -> list[Finding
         deadlocks.pipe_full(scene)
         or deadlocks.rank_desync(scene)
         or deadlocks.queue_full(scene)
+        or deadlocks.starved_pool(scene)
         or _no_progress(scene)
     )
     return [found] if found else []
@@ -102,6 +103,15 @@ def _no_progress(scene: Standstill) -> Finding | None:
         "Find who was meant to end this wait: a missing end marker, set(), task_done() or close() "
         "is the usual reason.",
     )
+    if not first.is_main and any(map(_is_exiting, scene.in_process(first.pid))):
+        claim.summary = (
+            f"The program has ended, but Python can't exit while {scene.name(first)} "
+            f"{scene.doing(first)}."
+        )
+        claim.advice = (
+            "Tell that thread to stop before the program's last line. An atexit handler is too "
+            "late: it runs only after every thread that is no daemon has ended."
+        )
     waits = [
         (scene.name(each), "nobody that is alive", awaited(each)) for each in stuck[:_MOST_LISTED]
     ]
@@ -112,6 +122,10 @@ def _no_progress(scene: Standstill) -> Finding | None:
         *map(scene.trail, stuck[1:_MOST_LISTED]),
     ]
     return scene.finding(claim, *stacks, waits=waits)
+
+
+def _is_exiting(party: Party) -> bool:
+    return party.is_in(("/threading.py", "_shutdown"))
 
 
 def _waits_for_an_end(party: Party) -> bool:

@@ -32,7 +32,7 @@ class Examination(NamedTuple):
         return sorted(self.probe.sites, key=lambda each: (each.count < 2, -each.bytes))
 
 
-def _places(frames: list[Frame]) -> list[Place]:
+def places_of(frames: list[Frame]) -> list[Place]:
     return [frame.place for frame in frames if frame.line]
 
 
@@ -61,7 +61,7 @@ def _copy_on_write(scene: Examination) -> Claim | None:
             f"The parent's longest container is {_chain(holder)}. Reading a Python object changes "
             "its reference count, and so copies its page."
         )
-        related += _places(holder.defined)
+        related += places_of(holder.defined)
     if fork := sharing[0].process.fork:
         related += scene.places.ranked(fork.frames)[:1]
     return Claim(
@@ -113,7 +113,7 @@ def _retained(scene: Examination) -> Claim | None:
     summary = f"Memory grows because objects are kept: {_chain(holder)}."
     facts = {"holder": holder.path, "holder_bytes": holder.bytes, "items": holder.items}
     return Claim(
-        "retained-objects", "confirmed", summary, lines, advice, facts, _places(holder.defined)
+        "retained-objects", "confirmed", summary, lines, advice, facts, places_of(holder.defined)
     )
 
 
@@ -141,7 +141,7 @@ def _retained_unseen(scene: Examination) -> Claim | None:
             ],
             advice,
             {"holder": holder.path, "items": holder.items},
-            _places(holder.defined),
+            places_of(holder.defined),
         )
     return None
 
@@ -174,7 +174,7 @@ def _reference_cycle(scene: Examination) -> Claim | None:
         "Break the cycle (a weakref, or clear the link when done), or call "
         "gc.collect() each round.",
         {"holder": cycle.description},
-        _places(cycle.defined),
+        places_of(cycle.defined),
     )
 
 
@@ -204,64 +204,11 @@ def _leaked_reference(scene: Examination) -> Claim | None:
     )
 
 
-def _native_leak(scene: Examination) -> Claim | None:
-    """memray saw the memory allocated and not freed, and the census found nobody who holds it."""
-    sites = [each for each in scene.sites if each.count > 1]
-    if not scene.probe.counted or not scene.explains(sum(each.bytes for each in sites)):
-        return None
-    site = sites[0]
-    names = [each.symbol for each in site.native if not each.symbol.startswith("<")][:3]
-    is_python_object = any(
-        "arena" in name.lower() or "PyObject_" in name or "PyMem" in name for name in names[:2]
-    )
-    if site.collecting or (is_python_object and not scene.probe.complete):
-        return None
-    is_whole_run = scene.evidence.run.options.memray == "always"
-    period = "Since the start" if is_whole_run else f"In {duration(scene.probe.seconds)}"
-    through = f", through {' < '.join(names)}" if names else ""
-    return Claim(
-        "native-leak",
-        "likely",
-        f"Memory that native code allocates at {scene.places.line(site.python)} is never freed, "
-        "and no Python object was found that holds it.",
-        [
-            f"{period}, {counted(site.count, 'block')} of {size(site.bytes)} in "
-            f"all came from {site.allocator}{through}, and stayed.",
-            "No module, frame or cycle gained enough to account for them.",
-        ],
-        "Look for a missing free, close or destroy call that belongs with this line. If there is "
-        "none, the library leaks: try another version, and report it upstream.",
-        {"holder": None, "allocator": names},
-    )
-
-
-def unexplained(scene: Examination) -> Claim:
-    if not scene.probe.counted:
-        lines = ["The process could not be examined while it grew."]
-    else:
-        lines = [
-            "No module, frame or cycle that the census reached gained enough to account for it."
-        ]
-        if any(site.collecting for site in scene.sites[:1]):
-            lines.append(
-                "It is allocated inside a comprehension, whose result may be what holds it."
-            )
-    return Claim(
-        "unexplained-growth",
-        "confirmed",
-        "Memory grows steadily. The evidence does not show what holds it.",
-        lines,
-        "Rerun with `--memray always` and open the capture with `memray flamegraph --leaks`. If "
-        "that shows nothing, suspect fragmentation: try MALLOC_ARENA_MAX=2, or another allocator.",
-    )
-
-
-# What the census weighed comes first, then what it could only count, then what only memray saw.
+# What the census weighed comes first, and then what it could only count.
 RULES: tuple[Callable[[Examination], Claim | None], ...] = (
     _copy_on_write,
     _retained,
     _reference_cycle,
     _leaked_reference,
     _retained_unseen,
-    _native_leak,
 )

@@ -33,6 +33,8 @@ _ALLOCATOR = (
 _TERMINATE = r"^std::terminate|__verbose_terminate_handler|__cxxabiv1::__terminate"
 _SHUTDOWN = re.compile(r"^(Py_FinalizeEx|Py_Exit|__run_exit_handlers|(__GI_)?exit|_dl_fini)$")
 _INTEGER_DIVIDE = 1  # si_code FPE_INTDIV
+_PROTECTION_FAULT = 128  # si_code SI_KERNEL
+_SMALLEST_VECTOR = 16
 
 
 def stack_overflow(crash: Crash) -> Claim | None:
@@ -239,17 +241,36 @@ def failed_allocation(crash: Crash) -> Claim | None:
     )
 
 
+def misaligned(crash: Crash) -> Claim | None:
+    """A vector instruction faulted on sound memory. There is no cause of that name."""
+    address, operand = scene.bad_address(crash), scene.operand(crash)
+    mapping = crash.mapping_at(address or 0)
+    if not address or not operand or not mapping or not mapping.permissions.startswith("rw"):
+        return None
+    off = operand.address % operand.size
+    if not off or operand.size < _SMALLEST_VECTOR or crash.code != _PROTECTION_FAULT:
+        return None
+    array = scene.best_named([each for each in crash.arrays if each.low <= address < each.high])
+    return Claim(
+        "native-crash",
+        "confirmed",
+        f"{scene.culprit(crash)} needs data that is aligned to {operand.size} bytes, and was given "
+        f"an address that is {off} past that.",
+        [f"The memory itself is sound{f': it is {scene.described(array)}' if array else ''}."],
+        "Pass a fresh copy, not a slice or a view, or build the library with unaligned loads.",
+        {"alignment": operand.size},
+        scene.bindings(array) if array else [],
+    )
+
+
 def native_crash(crash: Crash) -> Claim:
     """No cause is shown, so this claims only the symptom."""
     name = signal_name(crash.signal)
     fatal = re.search(r"Fatal Python error: (?!Segm|Abort|Bus|Illegal|Float).*", crash.last_words)
     message = crash.abort_message or (fatal and fatal[0])
     evidence = [f'Its last message was "{message}".'] if message else []
-    address, operand = scene.bad_address(crash), scene.operand(crash)
     if crash.code <= 0:
         evidence.append("The process raised the signal itself; the processor saw no fault.")
-    elif address and crash.mapping_at(address) and operand and operand.address % operand.size:
-        evidence.append(f"The address is not aligned to the {operand.size} bytes that were moved.")
     return Claim(
         "native-crash",
         "confirmed",

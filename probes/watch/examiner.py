@@ -113,6 +113,7 @@ class Examiner:
         if ended:
             probe.capture = self.tracer.capture_of(pid)
             probe.counted, probe.complete = True, ended["complete"]
+            probe.heap_gained = ended["heap_gained"]
             probe.collector_enabled = ended["collector_enabled"]
             probe.pause = round(max(begun["pause"], ended["pause"]), 3)
             probe.holders = [self._located(each, Holder) for each in ended["holders"]]

@@ -3,6 +3,7 @@ get."""
 
 import threading
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from probes.watch.roster import Roster
 
 _LONGEST_WINDOW_S = 5.0
 _MOST_CAPTURES = 3
+_MOST_DIRECT_CALLS = 4
 _LARGEST_CAPTURE = 300_000_000
 # A first download may take longer than this. The census then goes ahead without it.
 _SUPPLY_PATIENCE_S = 2.0
@@ -119,17 +121,21 @@ class Tracer:
         return self._open[pid].name if pid in self._open and pid in self._memray else ""
 
     def add_sites(self, probe: GrowthProbe) -> None:
+        from probes.collect import source
         from probes.collect.allocations import read_sites
 
         pid, capture = probe.process.pid, self._recorder.out / probe.capture
         if not probe.capture or not capture.exists():
             return
+        files = {frame.file for thread in probe.threads for frame in thread.python}
+        calls = (each for file in sorted(files) for each in source.allocator_calls(file))
+        probe.direct_calls = list(islice(calls, _MOST_DIRECT_CALLS))
         executable, directory = (
             self._roster.member(pid).executable,
             self._recorder.evidence.run.directory,
         )
         try:
-            probe.sites = read_sites(executable, self._memray[pid], capture, directory)
+            probe.sites = read_sites(executable, self._memray[pid], capture, directory, self._mode)
         except CannotRunHere as error:
             reason = f"its capture could not be read: {error}"
             self._recorder.add(

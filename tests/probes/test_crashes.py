@@ -124,3 +124,11 @@ def test_a_crash_that_the_job_survives_is_still_a_crash(run, scenario):
 def test_a_fatal_signal_from_another_process_is_no_fault(run):
     report = run("import os, time; os.system(f'kill -SEGV {os.getpid()}'); time.sleep(60)")
     assert (report.outcome, report.findings[0].cause) == ("killed", "killed")
+
+
+@on_x86
+def test_a_misaligned_vector_is_explained(run, scenario):
+    job = scenario("crashes", "misaligned_view")
+    (finding,) = run(job).findings
+    assert (finding.facts["alignment"], job.is_blamed_by(finding)) == (16, True)
+    assert "8 past that" in finding.summary

@@ -41,6 +41,21 @@ def test_a_native_leak_has_its_line_its_rate_and_a_capture(run, scenario):
     subprocess.run([sys.executable, "-m", "memray", "flamegraph", "--leaks", capture], check=True)
 
 
+@stress
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("unfreed_in_short_comprehensions", "native-leak"),
+        ("unfreed_malloc", "native-leak"),
+        ("one_long_list", "retained-objects"),
+    ],
+)
+def test_memory_that_no_name_leads_to(run, scenario, name, cause):
+    job = scenario("leaks", name)
+    (finding,) = run(job).findings
+    assert (finding.cause, job.is_blamed_by(finding)) == (cause, True)
+
+
 def test_threads_that_pile_up(run, scenario):
     job = scenario("leaks", "abandoned_threads")
     (finding,) = run(job).findings

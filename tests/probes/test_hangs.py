@@ -17,6 +17,7 @@ KILL = {"stall": 0.5, "on_hang": "kill"}
         ("opposite_order_across_processes", "lock-cycle"),
         ("opposite_order_of_file_locks", "lock-cycle"),
         ("join_while_holding", "lock-cycle"),
+        ("nested_futures", "lock-cycle"),
         ("producer_raises", "dead-worker"),
         ("producer_raises_while_main_polls", "dead-worker"),
         ("worker_killed", "dead-worker"),
@@ -57,6 +58,12 @@ def test_a_dead_workers_crash_is_explained_too(run, scenario):
         "read_null",
         "pool_worker_crashes",
     ]
+
+
+def test_a_wait_at_exit_is_said_to_be_one(run, scenario):
+    job = scenario("hangs", "writer_stopped_at_exit")
+    (finding,) = run(job, **KILL).findings
+    assert finding.summary.startswith("The program has ended") and job.is_blamed_by(finding)
 
 
 def test_a_timeout_finds_a_hang_that_stall_would_not_yet(run, scenario):

@@ -164,6 +164,11 @@ def crash_as_main_finishes():
     os._exit(0)
 
 
+def misaligned_view():
+    parameters = np.zeros(100, "float32")
+    native().halve_four(address(parameters[2:]))  # here
+
+
 def reads_and_then_writes_past_the_end():
     weights, ids = np.zeros(1201), np.array([1201])
     native().gather(address(weights), address(ids), 1)

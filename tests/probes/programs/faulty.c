@@ -40,6 +40,9 @@ long rank_of(const struct model *model) { return model->rank; }
 
 long mean(long total, long count) { return total / count; }
 
+typedef float four __attribute__((vector_size(16)));
+void halve_four(float *values) { *(volatile four *)values *= 0.5f; }
+
 void unreachable(void) { __builtin_trap(); }
 
 long depth(long n) {

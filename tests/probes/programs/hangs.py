@@ -1,4 +1,5 @@
 import asyncio
+import atexit
 import contextlib
 import ctypes
 import fcntl
@@ -87,6 +88,25 @@ def opposite_order_of_file_locks():
 
     FORK.Process(target=publish, args=["model", "metrics"]).start()
     publish("metrics", "model")
+
+
+def nested_futures():
+    pool = ThreadPoolExecutor(1)
+
+    def search():
+        return pool.submit(int).result()  # here
+
+    pool.submit(search).result()  # here
+
+
+def writer_stopped_at_exit():
+    events = queue.Queue()
+
+    def drain():
+        events.get()  # here
+
+    threading.Thread(target=drain).start()
+    atexit.register(events.put, None)
 
 
 def join_while_holding():

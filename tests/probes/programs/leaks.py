@@ -94,6 +94,32 @@ def leaked_reference():
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(batch().tobytes))
 
 
+def unfreed_in_short_comprehensions():
+    library = native()
+
+    def decode():
+        return library.open_session(ctypes.c_long(100_000))  # here
+
+    for _ in steps():
+        tiles = [decode() for _ in range(10)]
+        np.ones(1000 * len(tiles)).sum()
+
+
+def unfreed_malloc():
+    libc = ctypes.CDLL("libc.so.6")
+    libc.malloc.restype = ctypes.c_void_p
+    for _ in steps():
+        ctypes.memset(libc.malloc(1_000_000), 1, 1_000_000)  # here
+
+
+def one_long_list():
+    def batches():
+        for _ in steps():
+            yield np.ones(125_000)  # here
+
+    return list(batches())
+
+
 def abandoned_threads():
     never = threading.Event()
     for _ in steps():
