@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from . import channel, holders, orphans, roots, tasks, window
+from . import channel, heap, holders, orphans, roots, tasks, window
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 
 # What the first count leaves for the second: numbers only, so that it keeps nothing alive.
 _first: dict[str, Any] = {}
-
-# The places of hblkhd and uordblks in struct mallinfo2.
-_MAPPED_BLOCKS, _HEAP_BLOCKS = 4, 7
 
 
 def serve(kind: str, patience: float, collector_enabled: bool) -> None:
@@ -56,27 +53,16 @@ def _trace(memray: str, capture: str, seconds: float | None) -> dict[str, object
     return {"memray": location}
 
 
-def _heap_in_use() -> int:
-    """By glibc's own count, which covers the calls to malloc that go past memray. Those come from
-    ctypes, so a job without it is not asked."""
-    ctypes = sys.modules.get("ctypes")
-    ask = ctypes and getattr(ctypes.CDLL(None), "mallinfo2", None)
-    if not ctypes or not ask:
-        return 0
-    ask.restype = type("Counts", (ctypes.Structure,), {"_fields_": [("all", ctypes.c_size_t * 10)]})
-    counts = ask().all
-    return int(counts[_MAPPED_BLOCKS] + counts[_HEAP_BLOCKS])
-
-
 def _begin(memray: str, capture: str, seconds: float) -> dict[str, object]:
     if _is_importing():
         return {"importing": True}
     if capture:
         with suppress(Exception):  # _trace will say why
             window.load(memray)  # first, so that its modules don't count as growth
+    heap.in_use()  # likewise, what it makes on its first call
     started = time.thread_time()
     _first.update(totals=holders.Count().totals(), marks=orphans.mark_existing())
-    _first["heap"] = _heap_in_use()
+    _first["heap"] = heap.in_use()
     reply: dict[str, object] = {"pause": time.thread_time() - started}
     return dict(reply, **_trace(memray, capture, seconds)) if capture else reply
 
@@ -84,7 +70,7 @@ def _begin(memray: str, capture: str, seconds: float) -> dict[str, object]:
 def _end(close: bool) -> dict[str, object]:
     if close:
         window.close_window()
-    heap_gained = _first["heap"] and _heap_in_use() - _first["heap"]
+    heap_gained = _first["heap"] and heap.in_use() - _first["heap"]
     totals, marks = _first.pop("totals"), _first.pop("marks")
     if _is_importing():
         return {"importing": True}
