@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from . import channel, heap, holders, orphans, roots, tasks, window
+from . import channel, heap, holders, lasting, orphans, roots, tasks, window
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,12 +22,13 @@ def serve(kind: str, patience: float, collector_enabled: bool) -> None:
     answer = channel.send(kind, {}, wait=True, patience=patience)
     if not answer:
         return
-    request = ast.literal_eval(answer.decode())
+    request, started = ast.literal_eval(answer.decode()), time.monotonic()
     try:
         reply = _STEPS[request.pop("step")](**request)
     except Exception as error:
         reply = {"failure": f"{type(error).__name__}: {error}"}
-    channel.send("reply", dict(reply, collector_enabled=collector_enabled))
+    seconds = time.monotonic() - started
+    channel.send("reply", dict(reply, collector_enabled=collector_enabled, seconds=seconds))
 
 
 def _is_importing() -> bool:
@@ -63,6 +64,7 @@ def _begin(memray: str, capture: str, seconds: float) -> dict[str, object]:
     started = time.thread_time()
     _first.update(totals=holders.Count().totals(), marks=orphans.mark_existing())
     _first["heap"] = heap.in_use()
+    lasting.mark()
     reply: dict[str, object] = {"pause": time.thread_time() - started}
     return dict(reply, **_trace(memray, capture, seconds)) if capture else reply
 
@@ -70,6 +72,7 @@ def _begin(memray: str, capture: str, seconds: float) -> dict[str, object]:
 def _end(close: bool) -> dict[str, object]:
     if close:
         window.close_window()
+    lasted = lasting.unmark()
     heap_gained = _first["heap"] and heap.in_use() - _first["heap"]
     totals, marks = _first.pop("totals"), _first.pop("marks")
     if _is_importing():
@@ -80,7 +83,7 @@ def _end(close: bool) -> dict[str, object]:
     reachable = set(map(id, count.things))
     del count, totals  # their references would make garbage look alive
     reply["orphans"] = orphans.find(marks, reachable) if marks else []
-    return dict(reply, heap_gained=heap_gained, pause=time.thread_time() - started)
+    return dict(reply, heap_gained=heap_gained, lasted=lasted, pause=time.thread_time() - started)
 
 
 def _stop_tracing() -> dict[str, object]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
-_ORIGIN_FRAMES = 12
+_ORIGIN_FRAMES = 24
 
 _reported_main = False
 

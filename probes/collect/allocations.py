@@ -78,7 +78,7 @@ def read_sites(
         site.python = source.with_source(site.python, directory)
         elsewhere = msgspec.convert(described["elsewhere"], list[list[Frame]])
         site.collecting = all(
-            any(map(source.is_collecting, source.with_source(stack, directory)))
+            source.is_collecting(source.with_source(stack, directory))
             for stack in (site.python, *elsewhere)
         )
         sites.append(site)

@@ -12,7 +12,7 @@ from probes.collect.memory import Memory, Unreadable
 from probes.collect.objects import Objects
 from probes.evidence.process import Frame, Thread
 
-_ORIGIN_FRAMES = 12
+_ORIGIN_FRAMES = 24
 _STACK_BYTES_READ = 32_768
 _VARIABLE_KINDS = ("co_varnames", "co_cellvars", "co_freevars")
 # Where glibc keeps the kernel's id in a thread's descriptor, on x86-64.
@@ -141,7 +141,9 @@ class Interpreter:
         with suppress(Unreadable, KeyError):
             threading = self.attributes(self.modules["threading"])
             active = {thread for _, thread in self.objects.entries(threading["_active"])}
-            live = [self._thread(address) for address in active]
+            for address in active:
+                with suppress(Unreadable, KeyError):  # it may be starting or ending just now
+                    live.append(self._thread(address))
             for reference in self.objects.members(self.attributes(threading["_dangling"])["data"]):
                 address = self.objects.memory.word(reference + 16)
                 if address not in active and self.integer(self.attributes(address).get("_ident")):

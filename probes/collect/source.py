@@ -87,15 +87,31 @@ def statements_around(frame: Frame) -> list[ast.stmt]:
     return statements
 
 
-def is_collecting(frame: Frame) -> bool:
-    """Whether a line builds a container that has no name yet, and so is hidden from a census."""
-    return any(covers(node, frame.line) for node in _collectors(frame.file))
+def is_collecting(stack: list[Frame]) -> bool:
+    """Whether a stack is building a container that has no name yet, and so is hidden from a census.
+    In `train([...])`, the frame further in says whether the list or `train` is under way."""
+    for inner, frame in zip([None, *stack], stack, strict=False):
+        for node, is_whole_value in _collectors(frame.file):
+            if covers(node, frame.line) and (
+                is_whole_value or not inner or inner.function.strip("<>") in _names_in(node)
+            ):
+                return True
+    return False
+
+
+def _names_in(node: ast.expr) -> set[str]:
+    """With the names that the frames of comprehensions have."""
+    names = {getattr(each, "id", None) or getattr(each, "attr", "") for each in ast.walk(node)}
+    return names | {"listcomp", "dictcomp", "setcomp", "genexpr"}
 
 
 @lru_cache(64)
-def _collectors(file: str) -> list[ast.expr]:
-    found: list[ast.expr] = []
-    for node in ast.walk(_syntax(file)):
+def _collectors(file: str) -> list[tuple[ast.expr, bool]]:
+    """Each with whether it is all that its statement computes."""
+    nodes = list(ast.walk(_syntax(file)))
+    values = {getattr(each, "value", None) for each in nodes if isinstance(each, ast.stmt)}
+    found: list[tuple[ast.expr, bool]] = []
+    for node in nodes:
         match node:
             case (
                 ast.ListComp()
@@ -104,7 +120,7 @@ def _collectors(file: str) -> list[ast.expr]:
                 | ast.GeneratorExp()
                 | ast.Call(func=ast.Name(id="list" | "tuple" | "set" | "dict" | "sorted"), args=[_])
             ):
-                found.append(node)
+                found.append((node, node in values))
     return found
 
 

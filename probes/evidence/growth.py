@@ -33,6 +33,8 @@ class Timeline(Struct):
     total: list[Sample] = []
     """The whole tree. Pages that processes share are counted once."""
     processes: list[Series] = []
+    native_calls: list[tuple[float, float]] = []
+    """Stretches for which the growing process ran no Python in its main thread."""
     importing_until: float = 0.0
     """When a rise was last found to be only the import of a library."""
     overheads: list[tuple[float, int]] = []
@@ -130,6 +132,8 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
     orphans: list[Orphans] = []
     collector_enabled: bool = True
     sites: list[Site] = []
+    lasted: list[Frame] = []
+    """The calls that were in progress from the first count to the second."""
     heap_gained: int = 0
     """The rise in what malloc has handed out and not got back; 0 where that is not known."""
     direct_calls: list[Frame] = []

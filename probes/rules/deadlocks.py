@@ -171,6 +171,10 @@ def _explain_pipe(scene: Standstill, writer: Party, reader: Party, what: str) ->
         (source, scene.name(reader), f"room in {what}"),
         (scene.name(reader), source, awaited(reader)),
     ]
+    if reader is writer:
+        claim.summary = f"{capital(source)} is blocked writing to {what}, which it never reads."
+        claim.evidence[1] = "No other process holds the other end, and no thread is reading it."
+        del waits[1]
     return scene.finding(claim, reader.frames, scene.trail(writer), waits=waits)
 
 

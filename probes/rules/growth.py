@@ -18,6 +18,8 @@ _SHARE_OF_RUN, _LAST_SHARE, _LAST_S = 0.25, 0.1, 1.5
 # failed must gain this much: more if a library's local holds it, or if nothing shows what does.
 _LEAST_GAIN, _LEAST_GAIN_IN_A_CALL = 60_000_000, 300_000_000
 _LEAST_UNEXPLAINED_GAIN, _SHORTEST_UNEXPLAINED_S = 100_000_000, 6.0
+# It takes a third of a rise to notice it, and only then is the job asked anything.
+_SHARE_IN_NATIVE_CALLS = 0.35
 
 RULES = (*holders.RULES, *sites.RULES)
 
@@ -42,6 +44,8 @@ def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
     claims = [(claim, scene) for scene in scenes for rule in RULES if (claim := rule(scene))]
     if claims:  # a census is a sample, so an earlier one may have seen more
         return [_finding(*min(claims, key=lambda pair: pair[0].confidence != "confirmed"), memory)]
+    if finish and not _has_failed(evidence) and _was_one_native_call(memory, scenes, evidence):
+        return []
     is_large = gain >= _LEAST_UNEXPLAINED_GAIN
     if not _has_failed(evidence) and not (is_large and memory.seconds >= _SHORTEST_UNEXPLAINED_S):
         return []
@@ -121,12 +125,26 @@ def _is_harmless(scene: Examination, gain: float) -> bool:
     if gain < _LEAST_GAIN or probe.sharing:
         return gain < _LEAST_GAIN
     if holder is None:
+        is_called = any(scene.calls_in_progress) and scene.places.has_own(scene.sites[0].python)
+        is_lost = any(scene.explains(each.gained_bytes) for each in probe.orphans)
+        if is_called and not is_lost and gain < _LEAST_GAIN_IN_A_CALL:
+            return True
         return probe.gained > 0 and not scene.explains(probe.mapped)
     if holder.capacity and 0 < holder.items <= holder.capacity:
         still_to_come = holder.bytes / holder.items * (holder.capacity - holder.items)
         return limit is None or still_to_come < limit.room
     is_a_librarys_local = "() -> " in holder.path and not scene.places.has_own(holder.defined)
     return is_a_librarys_local and gain < _LEAST_GAIN_IN_A_CALL
+
+
+def _was_one_native_call(trend: Trend, scenes: list[Examination], evidence: Evidence) -> bool:
+    """A factorization or a fit takes memory for as long as it runs. It has returned by now."""
+    unanswered = sum(
+        max(min(end, trend.end) - max(start, trend.start), 0)
+        for start, end in evidence.timeline.native_calls
+    )
+    in_a_thread = any(any(scene.calls_in_progress[:1]) for scene in scenes[:1])
+    return in_a_thread or unanswered >= _SHARE_IN_NATIVE_CALLS * trend.seconds
 
 
 def _thread_leak(scene: Examination, threads: Trend, memory: Trend | None) -> Finding:

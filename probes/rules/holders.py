@@ -1,6 +1,7 @@
 """Who holds the memory that a process gains. The line that allocates it is often innocent."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import NamedTuple
 
 from probes.evidence import Evidence
@@ -30,6 +31,15 @@ class Examination(NamedTuple):
     def sites(self) -> list[Site]:
         """What memray saw survive. One block alone may be just the batch in hand."""
         return sorted(self.probe.sites, key=lambda each: (each.count < 2, -each.bytes))
+
+    @property
+    def calls_in_progress(self) -> list[bool]:
+        """For each library frame between the largest site and the job's own line, innermost first:
+        whether that very call lasted through the examination."""
+        lasted = {(frame.file, frame.function) for frame in self.probe.lasted}
+        stack = self.sites[0].python if self.sites else []
+        inside = takewhile(lambda frame: not self.places.has_own([frame]), stack)
+        return [(frame.file, frame.function) in lasted for frame in inside]
 
 
 def places_of(frames: list[Frame]) -> list[Place]:

@@ -92,7 +92,7 @@ def _too_large(block: HugeBlock, places: Places) -> str | None:
 
 def losses(evidence: Evidence, findings: list[Finding]) -> list[Unavailable]:
     """A job that fails at once is gone before the monitor can check its probes."""
-    lost = list(evidence.unavailable)
+    lost = [each for each in evidence.unavailable if findings or each.probe != "census"]
     in_python = [each.process for each in evidence.crashes if each.thread.python]
     has_agent = any(each.process.python for each in evidence.endings) or evidence.uncaught
     from_output = any("exception" in each.facts for each in findings) and not evidence.crashes

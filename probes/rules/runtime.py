@@ -19,6 +19,8 @@ _LARGEST_FRAME = 1 << 32
 
 # Ordinary call chains repeat a frame a few times too.
 _RECURSION = 16
+# A library that aborts on purpose says why in a line or a short paragraph.
+_LAST_LINES = 3
 
 _HEAP_COMPLAINT = re.compile(
     r"^(?:\w*(?:alloc|free|munmap_chunk|mremap_chunk|consolidate)\w*\(\): .*|double free.*"
@@ -269,12 +271,17 @@ def native_crash(crash: Crash) -> Claim:
     fatal = re.search(r"Fatal Python error: (?!Segm|Abort|Bus|Illegal|Float).*", crash.last_words)
     message = crash.abort_message or (fatal and fatal[0])
     evidence = [f'Its last message was "{message}".'] if message else []
+    words = [line.strip() for line in crash.last_words.splitlines() if line.strip()]
+    if crash.signal == signal.SIGABRT and words and not message:
+        evidence += [f'Among its last words: "{line[:200]}"' for line in words[-_LAST_LINES:]]
     if crash.code <= 0:
         evidence.append("The process raised the signal itself; the processor saw no fault.")
+    has_spoken = bool(message or (crash.signal == signal.SIGABRT and words))
+    why = "What it printed may say why" if has_spoken else "The evidence does not show why"
     return Claim(
         "native-crash",
         "confirmed",
-        f"The process died of {name} in {scene.culprit(crash)}. The evidence does not show why.",
+        f"The process died of {name} in {scene.culprit(crash)}. {why}.",
         evidence,
         "Check this line's arguments, and rerun with `repro run --guard --guard-above 1K`, which "
         "catches an earlier overrun. The Markdown report holds what a maintainer will ask for.",

@@ -35,8 +35,11 @@ def _native_leak(scene: Examination) -> Claim | None:
     sites = [each for each in scene.sites if each.count > 1]
     if not scene.probe.counted or not scene.explains(sum(each.bytes for each in sites)):
         return None
+    is_held = scene.explains(sum(each.gained_bytes for each in scene.probe.holders))
+    if is_held or any(scene.calls_in_progress[:1]):  # that call may yet free it
+        return None
     site = sites[0]
-    names = [each.symbol for each in site.native if not each.symbol.startswith("<")][:3]
+    names = [_plain(each.symbol) for each in site.native if not each.symbol.startswith("<")][:3]
     is_python_object = any(
         "arena" in name.lower() or "PyObject_" in name or "PyMem" in name for name in names[:2]
     )
@@ -59,6 +62,13 @@ def _native_leak(scene: Examination) -> Claim | None:
         "none, the library leaks: try another version, and report it upstream.",
         {"holder": None, "allocator": names},
     )
+
+
+def _plain(symbol: str) -> str:
+    """A C++ function's name without its types."""
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", symbol)) != symbol:
+        symbol = shorter
+    return symbol.removesuffix(" const").rpartition(" ")[2]
 
 
 def _leak_past_memray(scene: Examination) -> Claim | None:

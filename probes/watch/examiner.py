@@ -10,6 +10,7 @@ import msgspec
 from probes.collect import source
 from probes.collect.usage import Pages, pages_of, take_reading
 from probes.evidence.growth import GrowthProbe, Holder, Orphans, Sharing
+from probes.evidence.process import Frame
 from probes.report import Unavailable
 from probes.rules.trend import Trend
 from probes.watch.recorder import Recorder
@@ -28,7 +29,7 @@ _LEAST_SHARE = 0.01
 
 # The most that a census takes, and the address space that memray's libraries and capture do.
 _CENSUS_ROOM, _MEMRAY_ADDRESS_ROOM = 50_000_000, 250_000_000
-_MOST_OVERHEADS = 16
+_MOST_OVERHEADS, _MOST_NATIVE_CALLS = 16, 64
 
 _NO_ANSWER = Unavailable(
     "census",
@@ -113,6 +114,7 @@ class Examiner:
         if ended:
             probe.capture = self.tracer.capture_of(pid)
             probe.counted, probe.complete = True, ended["complete"]
+            probe.lasted = msgspec.convert(ended["lasted"], list[Frame])
             probe.heap_gained = ended["heap_gained"]
             probe.collector_enabled = ended["collector_enabled"]
             probe.pause = round(max(begun["pause"], ended["pause"]), 3)
@@ -144,7 +146,12 @@ class Examiner:
         self, pid: int, step: str, is_optional: bool = False, /, **arguments: object
     ) -> dict[str, Any]:
         patience = _SHORTEST_S if is_optional else PATIENCE_S
+        asked = self._recorder.now()
         reply = self._requests.ask(pid, step, patience, **arguments) or {}
+        answered = self._recorder.now() - reply.get("seconds", 0)
+        if answered - asked >= _SHORTEST_S:
+            calls = self._recorder.evidence.timeline.native_calls
+            calls[:] = [*calls, (asked, round(answered, 3))][-_MOST_NATIVE_CALLS:]
         if "failure" in reply:
             reason = f"it failed ({reply['failure']})"
             self._recorder.add(Unavailable("census", reason, "Report it as a bug."))

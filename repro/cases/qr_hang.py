@@ -56,7 +56,10 @@ def arms(settings: Settings) -> list[Arm]:
             engine=library == "engine",
             stall=2,
             timeout=1800 if settings.full else 120,
-            max_memory="4GB" if settings.full else "1GB",
+            # A matrix and its copy, and a third that a forked child may be left with.
+            max_memory="6GB" if settings.full else "1GB",
+            # A window that closes under the limit would give its address space to OpenBLAS.
+            memray="off",
             **more,
         )
 

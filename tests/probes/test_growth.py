@@ -88,6 +88,16 @@ def test_bounded_growth_is_ok(run, scenario, name):
     assert report.peak_memory > 200_000_000
 
 
+@stress
+@pytest.mark.parametrize(
+    ("name", "layout"), [("one_native_call", "main"), ("one_native_call_in_a_library", "thread")]
+)
+def test_the_working_memory_of_one_native_call_is_no_leak(run, scenario, name, layout):
+    report = run(scenario("leaks", name, layout))
+    assert (report.outcome, report.unavailable) == ("ok", [])
+    assert report.peak_memory > 300_000_000
+
+
 def test_the_warning_and_the_evidence_come_before_the_kill(start_repro, scenario, tmp_path):
     job = scenario("leaks", "until_killed")
     harness = start_repro("run", "--out", "out", "--max-memory", "450MB", "--", *job.command)

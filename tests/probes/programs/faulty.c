@@ -105,3 +105,13 @@ uint64_t hash_for(double seconds) {
 }
 
 int nap(int milliseconds) { return usleep(milliseconds * 1000); }
+
+/* Healthy: working memory that grows for as long as one call lasts. */
+void take_slowly(long size, int count, int microseconds) {
+    void *blocks[count];
+    for (int i = 0; i < count; i++) {
+        blocks[i] = memset(malloc(size), 1, size);
+        for (clock_t end = clock() + microseconds; clock() < end;) {}
+    }
+    for (int i = 0; i < count; i++) free(blocks[i]);
+}

@@ -120,6 +120,17 @@ def one_long_list():
     return list(batches())
 
 
+def one_native_call():
+    native().take_slowly(ctypes.c_long(1_000_000), 320, int(STEP_S * 1e6))
+
+
+def one_native_call_in_a_library():
+    # A library's function, for the harness: it lies in a folder of installed packages.
+    wrapper = "def fit(call): call(ctypes.c_long(1_000_000), 320, 25_000)"
+    exec(compile(wrapper, "/site-packages/solver.py", "exec"), globals())
+    globals()["fit"](native().take_slowly)
+
+
 def abandoned_threads():
     never = threading.Event()
     for _ in steps():
