@@ -1,7 +1,7 @@
 """The growth family: whether a job grows without end, how fast, and how long that leaves."""
 
 from probes.evidence import Evidence
-from probes.evidence.growth import GrowthProbe, Limit
+from probes.evidence.growth import GrowthProbe, Limit, Sample
 from probes.evidence.process import Frame, Process
 from probes.report import Finding
 from probes.rules import holders, sites
@@ -34,6 +34,8 @@ def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
         # The latest may have come as the job ended, and seen no threads.
         fullest = max(probes, key=lambda each: each.crowd_size)
         return [_thread_leak(Examination(fullest, evidence, places), threads, memory)]
+    if memory is None and finish:
+        memory = memory_trend(_until_a_grower_ended(samples, evidence), shortest, _LAST_S)
     if memory is None:
         return []
 
@@ -52,6 +54,22 @@ def growth_findings(evidence: Evidence, places: Places) -> list[Finding]:
     nothing = Examination(GrowthProbe(process=Process(0), time=0), evidence, places)
     scene = scenes[0] if scenes else nothing
     return [_finding(sites.unexplained(scene), scene, memory)]
+
+
+def _until_a_grower_ended(samples: list[Sample], evidence: Evidence) -> list[Sample]:
+    """Workers that grew to their own end give it all back while the job winds down."""
+    examined = {
+        process.pid
+        for probe in evidence.growth
+        for process in (probe.process, *(each.process for each in probe.sharing))
+    } - {evidence.run.pid}
+    ends = [
+        series.samples[-1].time
+        for series in evidence.timeline.processes
+        if series.process.pid in examined and series.samples
+    ]
+    late = [end for end in ends if samples and end >= (1 - _SHARE_OF_RUN) * samples[-1].time]
+    return [each for each in samples if late and each.time <= min(late)]
 
 
 def _has_failed(evidence: Evidence) -> bool:

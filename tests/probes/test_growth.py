@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from probes import folder
 from probes.evidence.growth import GrowthProbe
@@ -30,6 +31,16 @@ def test_the_holder_is_named(run, scenario, name, layout, cause, holder):
     (finding,) = report.findings
     assert (finding.cause, job.is_blamed_by(finding)) == (cause, True)
     assert holder in finding.facts["holder"]
+
+
+@stress
+def test_growth_counts_though_its_workers_end_before_the_job(run, scenario):
+    (finding,) = run(scenario("leaks", "registry", "fork")).findings
+    evidence = run.evidence()
+    samples = evidence.timeline.total
+    end = samples[-1].time
+    samples += [replace(samples[0], time=end * (1 + step / 100)) for step in range(1, 26)]
+    assert [each.signature for each in diagnose(evidence).findings] == [finding.signature]
 
 
 def test_a_native_leak_has_its_line_its_rate_and_a_capture(run, scenario):
