@@ -4,6 +4,8 @@ import re
 import time
 import zlib
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 
 from probes.collect import procfs
 from probes.collect.memory import Memory
@@ -62,4 +64,16 @@ def _most_values(memory: Memory, blocks: list[tuple[int, int]]) -> int:
     for _ in range(_ROUNDS if blocks else 0):
         rounds.append([word for block in blocks for word in memory.words_up_to(*block)])
         time.sleep(0.02)
-    return max((len(set(values)) for values in zip(*rounds, strict=False)), default=1)
+    words = (set(values) for values in zip(*rounds, strict=False))
+    return max((len(each) for each in words if not _is_warm_up_counter(each)), default=1)
+
+
+def _is_warm_up_counter(values: set[int]) -> bool:
+    """Later releases of Python 3.13 count every turn of a loop in its bytecode, round and round:
+    in 12 bits, above 4 that are constant and not zero. A job's own data hardly varies so."""
+    if len(values) == 1:
+        return False
+    first = min(values)
+    varying = reduce(or_, (value ^ first for value in values))
+    shift = (varying.bit_length() - 1) // 16 * 16
+    return not varying & ~(0xFFF0 << shift) and bool(first >> shift & 0xF)
