@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -53,8 +54,16 @@ class Roster:
             member = self._members.get(pid)
             if member is None or (member.ended and (procfs.stat(pid) or ("", "Z"))[1] != "Z"):
                 member = Member(Process(pid))  # new, or its pid has been given out again
-            _remember(self._members, pid, member)
+            self._keep(member)
             return member
+
+    def _keep(self, member: Member) -> None:
+        """A burst of short-lived children must not push out a process that still runs."""
+        self._members[member.process.pid] = member
+        for pid in list(islice(self._members, max(len(self._members) - _MOST_REMEMBERED, 0))):
+            oldest = self._members.pop(pid)
+            if procfs.stat(pid) or oldest is member:
+                self._members[pid] = oldest
 
     def process(self, pid: int) -> Process:
         """A description for the evidence, brought up to date if the process is still there."""
@@ -82,7 +91,8 @@ class Roster:
 
     def greet(self, process: Process, modules: int, executable: str) -> None:
         with self._lock:
-            _remember(self._members, process.pid, Member(process, modules, executable))
+            self._members.pop(process.pid, None)
+            self._keep(Member(process, modules, executable))
             self.refresh(process.pid)
 
     def take(self, event: Event) -> None:

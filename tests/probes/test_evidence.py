@@ -1,6 +1,7 @@
 """Stored evidence: old folders still open, bad ones are refused, and secrets never get in."""
 
 import json
+import os
 import signal
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from probes.evidence.process import Ending, Frame, Process, Thread
 from probes.redact import redact, redact_command
 from probes.rules import diagnose
 from probes.watch.recorder import Recorder
+from probes.watch.roster import Roster
 
 STORED = Path(__file__).parent / "stored"
 
@@ -54,6 +56,15 @@ def test_bad_evidence_is_refused(tmp_path, spoil, message):
     (tmp_path / "evidence.json").write_bytes(spoil(whole))
     with pytest.raises(UserError, match=message):
         folder.read_evidence(tmp_path)
+
+
+def test_a_burst_of_children_does_not_make_the_harness_forget_a_live_process(tmp_path):
+    roster = Roster(Recorder(tmp_path, folder.read_evidence(STORED / "1-crash").run, [], 0))
+    roster.greet(Process(os.getpid()), 0x1000, sys.executable)
+    for pid in range(2**22, 2**22 + 5000):  # past the largest that Linux gives out
+        roster.greet(Process(pid), 0x2000, sys.executable)
+    assert roster.member(os.getpid()).modules == 0x1000
+    assert roster.member(2**22).modules == 0
 
 
 def test_the_evidence_keeps_within_its_cap(tmp_path, monkeypatch):
