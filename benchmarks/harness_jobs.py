@@ -28,7 +28,7 @@ def arrays() -> None:
     data, hidden, output = (
         rng.normal(size=shape) for shape in ((4096, 128), (128, 256), (256, 64))
     )
-    for step in range(600):
+    for step in range(1200):
         batch = data[: 2048 + step % 2048]
         activation = np.maximum(batch @ hidden, 0)
         error = activation @ output - batch[:, :64]
