@@ -92,7 +92,10 @@ def test_a_loaded_model_is_mapped_and_training_it_leaves_the_file(corpus_file, t
 @pytest.mark.parametrize("kills", [8, pytest.param(100, marks=pytest.mark.stress)])
 def test_kill_9_at_any_moment_leaves_a_whole_checkpoint(start, tmp_path, kills):
     job, moments, interrupted = start("killed_while_saving"), random.Random(0), 0
-    for _ in range(kills):
+    # On a slow disk most moments fall after the write, in the rename and the last sync.
+    for done in range(1000):
+        if done >= kills and interrupted:
+            break
         print(moments.uniform(0, 0.03), file=job.stdin, flush=True)
         finished = int(job.stdout.readline())
         values = np.unique(engine.KeyedVectors.load(tmp_path / "model.ckpt").vectors).tolist()
