@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from probes.units import counted, duration, size
+from probes.units import duration, size
 from repro.cases import Case, Run
 from repro.cases.arms import ArmResult
 from repro.render import text
 from repro.render.plain import printable
+from repro.render.searches import case_verdict
 
 # Enough of a surprising arm's output to hold a short traceback.
 _LINES_SHOWN = 8
@@ -30,10 +31,9 @@ def show(case: Case, results: Sequence[ArmResult], console: Console) -> None:
         _show_arm(result, width, console)
     if case.caveat:
         console.print(Text(printable(case.caveat)), end="\n\n")
-    if surprises := [result.arm.name for result in results if not result.as_declared]:
-        console.print(Text(f"Not as declared: {', '.join(surprises)}.", "bold red"))
-    else:
-        console.print(Text(f"{counted(len(results), 'arm')} ran, as declared.", "bold green"))
+    verdict = case_verdict([(result.arm.name, result.as_declared) for result in results])
+    is_well = all(result.as_declared for result in results)
+    console.print(Text(verdict, "bold green" if is_well else "bold red"))
 
 
 def _show_arm(result: ArmResult, width: int, console: Console) -> None:

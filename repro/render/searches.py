@@ -1,5 +1,7 @@
 """The results of repeat, bisect, matrix and cases, for the terminal."""
 
+from collections.abc import Sequence
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -45,13 +47,15 @@ def cell_result(cell: Cell) -> str:
     return ", ".join(parts) + (" (as expected)" if cell.failure else "")
 
 
+def case_verdict(arms: Sequence[tuple[str, bool]]) -> str:
+    """From each arm's name, and whether it did as declared."""
+    if surprises := [name for name, as_declared in arms if not as_declared]:
+        return f"Not as declared: {', '.join(surprises)}."
+    return f"{counted(len(arms), 'arm')} ran, as declared."
+
+
 def case_sentences(result: CaseResult) -> list[str]:
-    surprises = ", ".join(arm.name for arm in result.arms if not arm.as_declared)
-    verdict = (
-        f"Not as declared: {surprises}."
-        if surprises
-        else f"{counted(len(result.arms), 'arm')} ran, as declared."
-    )
+    verdict = case_verdict([(arm.name, arm.as_declared) for arm in result.arms])
     return [f"{result.summary.rstrip('.')}.", *filter(None, [result.caveat]), verdict]
 
 
