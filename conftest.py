@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 pytest_plugins = ["pytester", "stress.plugin"]
@@ -8,6 +10,16 @@ def pytest_addoption(parser):
         "--blas",
         help="the BLAS vendor that must serve this session; tox sets it for each vendor",
     )
+
+
+def pytest_terminal_summary(terminalreporter):
+    """List the tests that lacked PyTorch, for .ci/run to run them once it has installed it."""
+    if path := os.environ.get("SKIPPED_FOR_TORCH"):
+        with open(path, "a") as listing:
+            for report in terminalreporter.stats.get("skipped", []):
+                _, _, reason = report.longrepr
+                if "torch" in reason.lower():
+                    print(report.nodeid, file=listing)
 
 
 @pytest.fixture(scope="session")

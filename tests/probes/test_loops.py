@@ -15,6 +15,7 @@ from probes.agent.loops.sample import STEPS
 from probes.collect.cpython import source
 from probes.collect.cpython.loops.syntax import candidates
 from probes.watch.loops import LoopSampler
+from tests.support import needs_torch
 
 PROGRAMS = Path(__file__).parent / "programs"
 KILL = {"stall": 1, "on_hang": "kill"}
@@ -169,9 +170,9 @@ def test_the_finding_names_the_draw_and_its_lines(run, scenario):
         ("beside_a_heartbeat", "main", "exhausted"),
         ("nan_residual", "thread", "nan"),
         ("in_a_pool", "main", "exhausted"),
-        ("in_a_data_loader", "main", "exhausted"),
-        ("every_tensor_drawn", "main", "exhausted"),
-        ("nan_in_a_model", "main", "nan"),
+        pytest.param("in_a_data_loader", "main", "exhausted", marks=needs_torch),
+        pytest.param("every_tensor_drawn", "main", "exhausted", marks=needs_torch),
+        pytest.param("nan_in_a_model", "main", "nan", marks=needs_torch),
     ],
 )
 def test_in_other_settings(run, scenario, name, layout, reason):
