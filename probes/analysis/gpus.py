@@ -1,13 +1,17 @@
 """What a run's GPUs show: whose memory rises, which have failed, and what their errors say."""
 
+import re
 from collections.abc import Iterable
 from typing import get_args
 
 from msgspec.structs import replace
 
+from probes import registry
 from probes.analysis.trend import Trend, memory_trend
+from probes.evidence.crash import Crash
 from probes.evidence.gpus import Device, Gpus
 from probes.evidence.logs import Fault, LogEvent
+from probes.evidence.process import Error, Uncaught
 from probes.ingest.phrases import phrases_in
 
 GPU_FAULTS = tuple(kind for kind in get_args(Fault) if kind.startswith("gpu-"))
@@ -15,6 +19,15 @@ GPU_FAULTS = tuple(kind for kind in get_args(Fault) if kind.startswith("gpu-"))
 
 # A rise may end this long before the last sample, or pause for this share of its length.
 _SLACK_S, _MAX_PLATEAU_SHARE = 1.5, 0.2
+
+# A sound device gives these too, and a failed one gives other words.
+_OF_THE_PROGRAM = ("gpu-assert", "gpu-mismatch", "gpu-out-of-memory")
+_FAILED_CALL = re.compile(
+    r"(?i)\b(?:cuda|hip|nccl|cublas|cudnn)[\w ]{0,16}?(?:error|fail|status|timeout)|no CUDA GPUs"
+)
+# These exceptions quote the key, the value, the path or the command that they were given.
+_QUOTING = {"LookupError", "ValueError", "OSError", "SubprocessError", "CalledProcessError"}
+_QUOTED = re.compile(r"""(?<!\w)(['"]).*\1""")
 
 
 def possible_devices(gpus: Gpus | None) -> list[Device]:
@@ -51,3 +64,27 @@ def xid_events(device: Device) -> list[LogEvent]:
 def has_failed(device: Device) -> bool:
     is_by_xid = any(event.kind == "gpu-hardware" for event in xid_events(device))
     return device.is_lost or device.ecc_errors > 0 or is_by_xid
+
+
+def own_words(error: Error) -> str:
+    """Returns an exception's type and message, less any of the job's data that it quotes."""
+    is_quoting = _QUOTING.intersection((error.type, *error.bases))
+    return f"{error.type}: {_QUOTED.sub('', error.message) if is_quoting else error.message}"
+
+
+def tells_of_a_device(text: str) -> bool:
+    """Whether a text reports a failure that a broken GPU could have led to."""
+    if faults := faults_in([text]):
+        return faults[0].kind not in _OF_THE_PROGRAM
+    kinds = {event.kind for event in phrases_in(text)}
+    return bool(kinds & {"vague-error", "collective-timeout"} or _FAILED_CALL.search(text))
+
+
+def may_come_of_a_device(failure: Crash | Uncaught) -> bool:
+    """Whether a failure is in a GPU's driver, or in words that a broken GPU could have led to."""
+    if isinstance(failure, Uncaught):
+        return tells_of_a_device("\n".join(map(own_words, failure.chain)))
+    paths = [*failure.callers, *(frame.library for frame in failure.thread.native)]
+    libraries = filter(None, map(registry.load().native_library, paths))
+    is_in_driver = any(library.drives_device for library in libraries)
+    return is_in_driver or tells_of_a_device(failure.stderr_tail)

@@ -1,7 +1,17 @@
 """What the samples of a run's GPUs add to its verdict."""
 
-from probes.analysis.gpus import possible_devices, rising_devices
+from probes.analysis.exceptions import is_failure
+from probes.analysis.gpus import (
+    may_come_of_a_device,
+    possible_devices,
+    rising_devices,
+    tells_of_a_device,
+)
+from probes.analysis.threads import ThreadState, classify
 from probes.diagnose.explainer import Explainer
+from probes.evidence import Evidence
+from probes.evidence.crash import Crash
+from probes.evidence.process import Uncaught
 from probes.evidence.report import Finding, Report
 from probes.rules.gpus.hardware import DeviceContext
 from probes.rules.gpus.memory import DeviceGrowthContext
@@ -18,7 +28,7 @@ def add_gpus(explainer: Explainer, report: Report) -> None:
         if report.outcome in ("ok", "running"):
             report.outcome = "growth"
     for fault in hardware_findings(explainer)[:1]:
-        if _is_the_cause(fault, report):
+        if _is_the_cause(fault, report, explainer.evidence):
             said = [finding for finding in report.findings if finding.cause == fault.cause]
             for finding in said[:1]:
                 fault.where, fault.facts = finding.where, finding.facts | fault.facts
@@ -36,14 +46,28 @@ def hardware_findings(explainer: Explainer) -> list[Finding]:
     return findings
 
 
-def _is_the_cause(fault: Finding, report: Report) -> bool:
-    """Whether a device's fault explains the job's end. One that may be another job's explains only
-    an error that tells of a GPU, or a wait."""
+def _is_the_cause(fault: Finding, report: Report, evidence: Evidence) -> bool:
+    """Whether a device's fault explains the job's end, which must tell of a GPU or be a wait for
+    one. A fault that may be another job's does not explain a vague error."""
     cause = report.findings[0].cause if report.findings else ""
     if report.outcome in ("ok", "running", "growth") or cause in _OF_THE_HOST:
         return False
-    is_fitting = cause.startswith("gpu-") or report.outcome in ("hang", "timeout")
-    return fault.confidence == "confirmed" or is_fitting
+    is_a_wait = report.outcome in ("hang", "timeout")
+    if is_a_wait and _waits_for_a_device(evidence):
+        return True
+    if fault.confidence != "confirmed" and not (is_a_wait or cause.startswith("gpu-")):
+        return False
+    failures: list[Crash | Uncaught] = [*evidence.faults, *filter(is_failure, evidence.uncaught)]
+    if failures:
+        return any(map(may_come_of_a_device, failures))
+    return tells_of_a_device(evidence.output)  # it may have caught the error, and printed it
+
+
+def _waits_for_a_device(evidence: Evidence) -> bool:
+    """Whether the last stall check found a thread waiting for a GPU, or for ranks that may be."""
+    threads = classify(evidence.stall_checks[-1]) if evidence.stall_checks else []
+    waiting = (ThreadState.DEVICE, ThreadState.PEERS)
+    return any(thread.state in waiting or thread.collective for thread in threads)
 
 
 def _growth(explainer: Explainer) -> list[Finding]:

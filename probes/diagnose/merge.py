@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from probes.analysis.gpus import may_come_of_a_device, tells_of_a_device
 from probes.analysis.growth import has_failed
 from probes.analysis.ranks import HostView, Job, RankView, Role
 from probes.analysis.wording import capital
@@ -81,8 +82,6 @@ def _causes(explainer: Explainer, context: JobContext) -> list[_Cause]:
         return _from_hosts(context, by_interest)
     do_all_wait = job.is_held_up and len(job.with_role(Role.WAITING)) == job.world
     is_failing = job.has_given_up or job.with_role(Role.FAILED) or do_all_wait
-    if is_failing and (broken := _failed_devices(context)):
-        return broken
     shared = []
     for finding in explainer.explain(context):
         shared.append(_Cause(ranks.outcome_of(finding, job), finding, _blamed(job, finding)))
@@ -90,6 +89,8 @@ def _causes(explainer: Explainer, context: JobContext) -> list[_Cause]:
     # A mismatch comes before the errors that its garbage leads to.
     if shared and ranks.is_proven_desync(shared[0].finding):
         return shared + own
+    if is_failing and (broken := _failed_devices(context)):
+        return broken
     if own:
         return own
     if not shared or (shared[0].finding.cause in _SYMPTOMS and not job.with_role(Role.FAILED)):
@@ -106,13 +107,27 @@ def _causes(explainer: Explainer, context: JobContext) -> list[_Cause]:
 
 def _failed_devices(context: JobContext) -> list[_Cause]:
     """Returns the fault of a device, which makes its ranks fail or wait as if of themselves."""
-    for host in context.job.hosts:
-        failed = [rank for rank in host.ranks if rank.role is Role.FAILED]
+    all_failed = context.job.with_role(Role.FAILED)
+    telling = list(filter(_tells_of_a_device, all_failed))
+    if all_failed and not telling:
+        return []
+    by_suspicion = [rank.host for rank in telling] + context.job.hosts
+    for host in dict.fromkeys(by_suspicion):
+        failed = [rank for rank in telling if rank.host is host]
         for finding in hardware_findings(Explainer(host.evidence))[:1]:
-            if finding.confidence == "confirmed" or not context.job.with_role(Role.FAILED):
-                _attribute(context, finding, host, failed)
-                return [_Cause("error" if failed else "hang", finding, host)]
+            if all_failed and finding.confidence != "confirmed":
+                continue
+            if all_failed and not failed:  # only ranks on other hosts failed
+                finding.confidence = "likely"
+            _attribute(context, finding, host, failed)
+            return [_Cause("error" if failed else "hang", finding, host)]
     return []
+
+
+def _tells_of_a_device(rank: RankView) -> bool:
+    if isinstance(rank.failure, Crash | Uncaught):
+        return may_come_of_a_device(rank.failure)
+    return tells_of_a_device(rank.host.evidence.output)
 
 
 def _blamed(job: Job, finding: Finding) -> HostView | None:

@@ -107,12 +107,22 @@ def test_a_slow_rank_whose_watcher_was_killed_is_no_lost_host(copy):
     assert blamed(folder) == ("still-running", GUILTY)
 
 
-def test_a_failed_gpu_comes_before_the_exception_of_its_rank(copy):
+@pytest.mark.parametrize(
+    ("host", "message", "expected"),
+    [
+        (GUILTY, "CUDA error: unknown error", ("gpu-hardware", "confirmed", "node2")),
+        (0, "CUDA error: unknown error", ("gpu-hardware", "likely", "node0")),
+        (GUILTY, "no such split", ("exception", "confirmed", "node2")),
+        (0, "no such split", ("exception", "confirmed", "node2")),
+    ],
+)
+def test_a_failed_gpu_comes_before_an_exception_that_tells_of_one(copy, host, message, expected):
     folder = copy("raises")
     device = {"index": 5, "uuid": "GPU-0a1b", "is_used": True, "xids": [[9.0, 79]]}
-    edit(folder, GUILTY, lambda evidence: evidence.update(gpus={"devices": [device]}))
+    edit(folder, host, lambda evidence: evidence.update(gpus={"devices": [device]}))
+    edit(folder, GUILTY, lambda part: part["uncaught"][0]["chain"][0].update(message=message))
     (finding,) = load_report(folder).findings
-    assert (finding.cause, finding.facts["host"], finding.retry) == ("gpu-hardware", "node2", True)
+    assert (finding.cause, finding.confidence, finding.facts["host"]) == expected
 
 
 def test_ranks_of_one_host_that_spin_on_their_gpus_are_not_taken_to_advance():

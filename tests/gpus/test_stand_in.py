@@ -82,6 +82,34 @@ def test_a_fault_that_the_job_survives_is_only_noted(watch):
     assert "Xid 48" in report.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [("no such split", "exception"), (no_room(2, 1, 78, 0.5), "gpu-out-of-memory")],
+)
+def test_a_survived_fault_does_not_explain_the_programs_own_error(watch, message, cause):
+    report = watch("fails_otherwise", message, "RuntimeError")
+    assert [finding.cause for finding in report.findings] == [cause]
+    assert "Xid 48" in report.notes[0]
+
+
+@pytest.mark.stress
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [("deadlocks_after_a_fault", "no-progress"), ("waits_after_a_fault", "gpu-hardware")],
+)
+def test_a_fault_explains_only_a_wait_for_the_device(watch, how, cause):
+    assert watch(how, stall=1, on_hang="kill", timeout=8).findings[0].cause == cause
+
+
+def test_data_that_an_exception_quotes_is_no_fault(watch):
+    assert [finding.cause for finding in watch("reads_a_log").findings] == ["exception"]
+
+
+def test_another_processs_assertion_is_not_named(watch):
+    (finding,) = watch("asserts_after_another_process").findings
+    assert (finding.cause, finding.facts.get("assertion")) == ("gpu-assert", None)
+
+
 def test_a_driver_that_blocks_does_not_keep_the_status(watch):
     assert watch("driver_blocks").status == 7
 
@@ -154,3 +182,11 @@ def test_the_holder_of_a_full_device(watch):
     assert (finding.cause, finding.facts["reading"]) == ("gpu-out-of-memory", "kept-tensors")
     assert finding.facts["holder"].endswith("outputs")
     assert any(place.source.endswith("# here") for place in finding.where[:3])
+
+
+@pytest.mark.stress
+@needs_torch
+def test_a_light_list_is_not_blamed_for_a_full_device(watch):
+    message = "CUDA error: out of memory"
+    (finding,) = watch("keeps_outputs_until_full", message, 10).findings
+    assert (finding.cause, finding.facts.get("holder")) == ("gpu-out-of-memory", None)

@@ -3,7 +3,7 @@
 import shlex
 import signal
 
-from probes.analysis.gpus import faults_in, possible_devices, xid_events
+from probes.analysis.gpus import faults_in, own_words, possible_devices, xid_events
 from probes.analysis.log_roles import Roles
 from probes.analysis.wording import cut, headline, listed
 from probes.evidence import Evidence
@@ -32,7 +32,7 @@ _FRAMEWORKS_NAMED = 4
 def gpu_exception(context: ExceptionContext) -> Claim | None:
     errors = [error for error in context.causes if not context.is_users_own(error)]
     for error in errors:
-        if events := faults_in([f"{error.type}: {error.message}"]):
+        if events := faults_in([own_words(error)]):
             claim = _explain(context, context.uncaught.process, events)
             if claim:
                 claim.evidence.insert(0, f"It failed with {headline(error)}")
@@ -61,8 +61,11 @@ def _explain(context: Context, process: Process, events: list[LogEvent]) -> Clai
     if not evidence.was_watched:
         return None
     # A kernel prints its failed assertion, and the exception only says that there was one.
-    alike = [event for event in faults_in([evidence.output]) if event.kind == events[0].kind]
-    by_words = LogContext(evidence, Roles(events=[*events, *alike]), events[0])
+    # Where several are printed, some may be those of another process.
+    printed = [event for event in faults_in([evidence.output]) if "check" in event.fields]
+    if len({event.fields["check"] for event in printed}) > 1:
+        printed = []
+    by_words = LogContext(evidence, Roles(events=[*events, *printed]), events[0])
     claim = next(filter(None, (by_rule.check(by_words) for by_rule in _BY_WORDS)))
     claim.confidence = "confirmed"
     if claim.cause in ("gpu-assert", "gpu-illegal-access"):

@@ -1,5 +1,6 @@
 """A GPU whose memory keeps rising, and what held the memory of one that ran out."""
 
+import math
 from dataclasses import dataclass
 
 from probes.analysis.gpus import possible_devices, rising_devices
@@ -66,21 +67,32 @@ def add_holders(claim: Claim, context: Context, process: Process) -> None:
     grown: list[Holder] = []
     for census in gpus.censuses if gpus else ():
         if census.probe.process.pid == process.pid:
-            (at_the_end if census.device is None else grown).extend(census.probe.holders)
+            if census.device is None:
+                at_the_end += census.probe.holders
+            else:
+                grown += [holder for holder in census.probe.holders if _fits(holder, census.probe)]
     heaviest = sorted(at_the_end, key=lambda holder: -holder.bytes)[:_MAX_HOLDERS]
     for holder in heaviest:
         graphs = ", and their autograd graphs" if holder.gained_graph_nodes > 1 else ""
         claim.evidence.append(f"`{holder.path}` held {size(holder.bytes)} of tensors{graphs}.")
     if claim.facts.get("reading") in ("one-request", "other-processes"):
         return
-    kept = [holder for holder in at_the_end if _is_kept(holder, claim.facts.get("allocated", 0))]
+    # Only PyTorch's own allocator gives figures. Without them, it is a whole device that was full.
+    smallest = min((device.memory for device in possible_devices(gpus)), default=0)
+    allocated = claim.facts.get("allocated") or smallest or math.inf
+    kept = [holder for holder in at_the_end if _is_kept(holder, allocated)]
     if grown and rising_devices(gpus, 0.0):
         _blame(claim, grown[0])
     elif kept:
         _blame(claim, kept[0])
 
 
-def _is_kept(holder: Holder, allocated: int) -> bool:
+def _fits(holder: Holder, probe: GrowthProbe) -> bool:
+    """Whether a holder gained enough to account for the device's rise. A graph can't be weighed."""
+    return holder.gained_bytes >= _MIN_SHARE * probe.gained or holder.gained_graph_nodes > 1
+
+
+def _is_kept(holder: Holder, allocated: float) -> bool:
     is_heavy = holder.bytes >= _MIN_SHARE * allocated or holder.gained_graph_nodes > holder.items
     return bool(holder.added_at) and holder.items >= _MIN_ITEMS and is_heavy
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import queue
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -59,6 +60,32 @@ def device_fails(sign, value, pid=""):
     fail("CUDA error: unspecified launch failure")
 
 
+def fails_otherwise(message, kind):
+    survives_a_fault()
+    fail(message, kind)
+
+
+def reads_a_log():
+    driver()
+    float("CUDA error: device-side assert triggered")
+
+
+def asserts_after_another_process():
+    line = "block: [0,0,0], thread: [1,0,0] Assertion `index < size` failed."
+    subprocess.run([sys.executable, "-c", f"import sys; print({line!r}, file=sys.stderr)"])
+    raises("CUDA error: device-side assert triggered")
+
+
+def deadlocks_after_a_fault():
+    survives_a_fault()
+    queue.Queue().get()
+
+
+def waits_after_a_fault():
+    survives_a_fault()
+    sleeps()
+
+
 def survives_a_fault():
     driver()
     await_sample()
@@ -105,12 +132,12 @@ def keeps_losses():
         time.sleep(0.05)
 
 
-def keeps_outputs_until_full(message):
+def keeps_outputs_until_full(message, count=3000):
     import _repro_agent.hooks.arrays  # noqa: F401
 
     weights, outputs = _tensor(), []
     driver()
-    for _ in range(3000):
+    for _ in range(int(count)):
         outputs.append(weights.detach().clone())  # here
     fail(message, "OutOfMemoryError")
 
