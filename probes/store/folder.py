@@ -1,6 +1,9 @@
 """The evidence folder: the only link between watching a job and explaining it."""
 
 import os
+import re
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,6 +22,10 @@ REPORT_FILE = "report.json"
 # The writer keeps under this, so a larger file is not ours and is refused unread.
 LARGEST_FILE = 32_000_000
 
+PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
+HOST_FOLDER = r"(?P<host>.+)_(?P<slot>\d+|x\d*)_run(?P<attempt>\d{1,12}(?:\.\d{1,12})*)"
+"""The name of one watcher's folder. Other hosts read it, perhaps under another user id."""
+
 
 class _Versioned(msgspec.Struct):
     schema: int
@@ -27,7 +34,7 @@ class _Versioned(msgspec.Struct):
 def claim(folder: Path) -> None:
     """Make an output folder. One that holds anything is refused, so nothing is overwritten."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise UserError(f"{folder} is not empty: give --out a new or empty folder")
         trial = folder / ".writable"
@@ -51,11 +58,25 @@ def empty(folder: Path) -> None:
 def replace_file(path: Path, content: bytes) -> None:
     """Write all of `content` or none, so that a kill or a full disk leaves the last whole file."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")  # hosts may share a folder
+    is_shared = path.suffix == ".json" and re.fullmatch(HOST_FOLDER, path.parent.name)
+    opener = partial(os.open, mode=0o666 if is_shared else PRIVATE_FILE)
     try:
-        draft.write_bytes(content)
+        with open(draft, "wb", opener=opener) as file:
+            file.write(content)
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def make_private(path: Path) -> None:
+    """Leave a file that we wrote, or a folder and all in it, to its owner alone."""
+    if path.is_symlink():
+        return
+    with suppress(OSError):  # it may be missing, and some file systems have no modes
+        path.chmod(path.stat().st_mode & 0o700)
+    if path.is_dir():
+        for inner in path.iterdir():
+            make_private(inner)
 
 
 def write_report(folder: Path, diagnosis: Report) -> None:

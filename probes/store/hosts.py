@@ -17,7 +17,6 @@ from probes.support.errors import UserError
 ENDED_FILE = "ended"
 """A watcher leaves this in its subfolder as it exits."""
 
-_NAME = r"(?P<host>.+)_(?P<slot>\d+|x\d*)_run(?P<attempt>\d{1,12}(?:\.\d{1,12})*)"
 _REPORTS = (stored.REPORT_FILE, "report.md", "report.html")
 # The watchers of a job start within this time of one another, even if the first ones fail at once.
 _MAX_STAGGER_S = 10.0
@@ -38,7 +37,7 @@ class Subfolder(NamedTuple):
 
 def subfolder_at(path: Path) -> Subfolder | None:
     """Returns what a folder's name says, if `claim` chose it."""
-    found = re.fullmatch(_NAME, path.name) if "_run" in path.name else None
+    found = re.fullmatch(stored.HOST_FOLDER, path.name) if "_run" in path.name else None
     if not found:
         return None
     attempt = tuple(map(int, found["attempt"].split(".")))
@@ -133,7 +132,7 @@ def claim_alone(folder: Path, attempt: tuple[int, ...]) -> None:
         before = host.placement.attempt if host else ()
         if host and before[:1] == attempt[:1] and before < attempt:
             earlier = folder / f"{_host_name(host.name)}_0_run{'.'.join(map(str, before))}.1"
-            earlier.mkdir(exist_ok=True)
+            earlier.mkdir(stored.PRIVATE_FOLDER, exist_ok=True)
             files = [path for path in folder.iterdir() if path.is_file()]
             for path in sorted(files, key=lambda path: path.name == stored.EVIDENCE_FILE):
                 path.rename(earlier / path.name)

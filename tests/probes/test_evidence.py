@@ -112,3 +112,17 @@ def test_the_kernels_counters_decide_who_sent_sigkill(rises, cause, confidence):
     ]
     found = {finding.cause: finding.confidence for finding in diagnose(evidence).findings}
     assert found == {cause: confidence, "retained-objects": "confirmed"}
+
+
+def test_evidence_is_the_owners_alone_and_the_jobs_umask_stays(repro, tmp_path):
+    before = os.umask(0o022)
+    try:
+        repro("run", "--out", "out", "--", sys.executable, "-c", "open('own', 'w'); 1 / 0")
+        (tmp_path / "node1_0_run1").mkdir()
+        folder.replace_file(tmp_path / "node1_0_run1" / folder.EVIDENCE_FILE, b"")
+    finally:
+        os.umask(before)
+    modes = {path.stat().st_mode & 0o777 for path in (tmp_path / "out").iterdir()}
+    assert (modes, (tmp_path / "out").stat().st_mode & 0o777) == ({0o600}, 0o700)
+    for path in (tmp_path / "own", tmp_path / "node1_0_run1" / folder.EVIDENCE_FILE):
+        assert path.stat().st_mode & 0o777 == 0o644
