@@ -139,7 +139,11 @@ def _reduction(result: ReduceResult) -> Search:
         listings.append((result.script, "python", result.source))
     if result.requirements:
         listings.append(("requirements.txt", "text", "\n".join(result.requirements)))
-    return Search("Reproducer", result.explanation, [], [], [], tuple(listings))
+    sentences = result.explanation
+    if result.synthetic:  # an input's name may tell as much as its records
+        inputs = tuple(f"{file.path} went from " for file in result.files)
+        sentences = [sentence for sentence in sentences if not sentence.startswith(inputs)]
+    return Search("Reproducer", sentences, [], [], [], tuple(listings))
 
 
 def _matrix_table(result: MatrixResult) -> Search:

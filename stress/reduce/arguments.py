@@ -41,6 +41,8 @@ def shrink(oracle: Oracle[Call], may_resize: bool) -> None:
     _drop(oracle)
     before = oracle.best
     _substitute(oracle, _ROUNDS)
+    if oracle.best is not before:  # with a made-up day, any month will do
+        _substitute(oracle, _ROUNDS)
     _apply_all_that_can_be(oracle, _plainer_layouts(oracle.best))
     if may_resize and oracle.best is not before:
         _cut(oracle)

@@ -1,10 +1,9 @@
 """A call that was lifted out of a job, as a table of nodes (probes/agent/hooks/lift/values.py)."""
 
-import ast
+import os
 import re
 import shutil
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from probes.agent.hooks.lift.files import is_path
 from probes.agent.hooks.lift.names import Unliftable
-from probes.agent.hooks.lift.values import RECORD, SETTING
+from probes.agent.hooks.lift.values import ARGUMENT, OURS, RECORD, SETTING
 from probes.store.redact import is_secret
-from stress.reduce import records
+from stress.reduce import fields, records
+from stress.reduce.origins import FORMATS, Code
 from stress.reduce.search import Selection
 
 # A script is run many times with arguments that the job never gave, so it may only compute.
@@ -24,6 +25,8 @@ _ACTS_OUTSIDE = (
     *("ftplib", "smtplib", "imaplib", "xmlrpc", "webbrowser"),
 )
 _ADDRESS = re.compile(r"[a-z][a-z\d+]*://\S+\Z")
+# As in "--out=/home/ada/x" or "ATTACH '~/x.db'".
+_PATH_INSIDE = re.compile(r"""(?<![\w./<-])(?:~|\.\.)?/[\w.][^\s'",;]*""")
 _HIDDEN = "hidden"
 
 
@@ -31,13 +34,15 @@ class Node(NamedTuple):
     kind: str
     detail: Any
     children: tuple[int, ...] = ()
+    """Names that may be data are literals among them: a keyword's comes first, and the fields of a
+    dtype or the parts of a file's suffix come last."""
 
 
 class Literal(NamedTuple):
     value: Any
     may_be_data: bool = False
-    is_in_code: bool = False
-    """The source spells it out, and not in a list. If it can't be replaced, it is a setting."""
+    is_explained: bool = False
+    """It is a size, or code spells it out. If it can't be replaced, it is a setting."""
 
 
 class Tensor(NamedTuple):
@@ -58,7 +63,7 @@ class Array:
     is_writeable: bool
     tensor: Tensor | None
     mode: str = ""
-    """How its file is mapped, if it lies in one. That file is the node's child."""
+    """How its file is mapped, if it lies in one. That file is the node's first child."""
     values: Any = None
     """The job's own, as long as they are needed."""
     fill: str | float = "zeros"
@@ -77,7 +82,6 @@ class Pattern(NamedTuple):
 class File:
     kind: str
     """It is a "file" or a "folder", or it is "missing"."""
-    suffix: str
     copy: Path | None = None
     """The job's own, as long as its content is needed."""
     parts: records.Records | None = None
@@ -127,18 +131,17 @@ class Call:
 def is_real(node: Node) -> bool:
     """Whether a node holds some of the job's data."""
     match node.detail:
-        case Literal(may_be_data=may_be_data, is_in_code=is_in_code):
-            return may_be_data and not is_in_code
+        case Literal(may_be_data=may_be_data, is_explained=is_explained):
+            return may_be_data and not is_explained
         case Array(values=values):
             return values is not None and values.size > 0
-        case File(copy=copy, parts=parts, kept=kept):
-            is_empty = isinstance(parts, records.Folder) and not len(kept)
-            return copy is not None and not is_empty
+        case File(copy=copy):
+            return copy is not None
     return False
 
 
-def load(record: dict[str, Any], code: bytes) -> Call:
-    """Returns the call in a copy. `code` is the source that made it."""
+def load(record: dict[str, Any], is_allocation: bool = False) -> Call:
+    """Returns the call in a copy. `is_allocation` says that it failed for want of memory."""
     if record["refusal"]:
         raise Unliftable(record["refusal"])
     table = [Node(*node) for node in record["nodes"]]
@@ -148,16 +151,26 @@ def load(record: dict[str, Any], code: bytes) -> Call:
             position = table[position].children[0]
         return position
 
-    written = _constants(code)
+    def names(words: Iterable[str], role: int) -> list[int]:
+        first = len(table)
+        table.extend(Node("literal", (word, role)) for word in words)
+        return list(range(first, len(table)))
+
     nodes = {}
-    for position, (kind, detail, children) in enumerate(table):
-        if kind == "literal":
-            value, role = detail
-            unsigned = abs(value) if type(value) in (int, float) else value
-            detail = Literal(value, role != SETTING, role != RECORD and unsigned in written)
-        elif kind in ("array", "file"):
-            detail = _array(**detail) if kind == "array" else _file(*detail)
-        nodes[position] = Node(kind, detail, tuple(map(resolved, children)))
+    for position, (kind, detail, children) in enumerate(table):  # it grows by the names
+        parts = list(map(resolved, children))
+        if kind == "array":
+            detail = _array(**detail)
+            parts += names(fields.names(detail.dtype), ARGUMENT)
+        elif kind == "dtype":
+            detail = np.lib.format.descr_to_dtype(detail)
+            parts += names(fields.names(detail), ARGUMENT)
+        elif kind == "file":
+            for part in detail[1].split(".")[1:]:
+                parts += names([part], OURS if part.lower() in FORMATS else RECORD)
+            detail = _file(*detail)
+        nodes[position] = Node(kind, detail, tuple(parts))
+    _judge_literals(nodes, Code(record["sources"]), is_allocation)
     statements = []
     for statement in record["setup"]:
         statements.append(len(nodes))
@@ -165,13 +178,43 @@ def load(record: dict[str, Any], code: bytes) -> Call:
     nodes[len(nodes)] = Node("script", None, (*statements, record["root"]))
     _check_harmless(nodes)
     _hide_secrets(nodes)
+    _hide_paths(nodes)
     return Call(nodes, len(nodes) - 1, record["python"])
 
 
-def _constants(code: bytes) -> set[object]:
-    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-        return {node.value for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Constant)}
-    return set()  # it is written for a later Python than ours
+def _judge_literals(nodes: dict[int, Node], code: Code, is_allocation: bool) -> None:
+    """Turns the value and role of each into a Literal, which is real unless shown not to be."""
+    lengths: set[int] = set()
+    sizes: set[int] = set()
+    for kind, detail, children in nodes.values():
+        if kind == "array":
+            lengths.update(detail.shape)
+        elif kind == "sparse":
+            lengths.update(detail[1])
+        elif kind == "tuple" and is_allocation:
+            sizes.update(children)
+        elif kind in ("keyword", "pair") and nodes[children[0]].kind == "literal":
+            name, role = nodes[children[0]].detail
+            if role <= SETTING and code.names_a_size(name):
+                value = nodes[children[1]]
+                sizes.update(value.children if value.kind == "tuple" else children[1:])
+    literals = {}
+    for position, node in nodes.items():
+        if node.kind != "literal":
+            continue
+        value, role = node.detail
+        if role == OURS or (type(value) is int and role != RECORD and position in sizes):
+            literals[position] = Literal(value)
+        elif role != RECORD and ((type(value) is int and value in lengths) or code.spells(value)):
+            literals[position] = Literal(value, role == ARGUMENT, is_explained=True)
+        else:
+            literals[position] = Literal(value, may_be_data=True)
+    # A column can be renamed only together with the word that picks it.
+    words = {it.value for it in literals.values() if it.may_be_data and type(it.value) is str}
+    for position, literal in literals.items():
+        if literal.is_explained and literal.value in words:
+            literal = literal._replace(may_be_data=True)
+        nodes[position] = Node("literal", literal)
 
 
 def _array(dtype: Any, strides: Any, tensor: Any, copy: str = "", **layout: Any) -> Array:
@@ -190,13 +233,13 @@ def _array(dtype: Any, strides: Any, tensor: Any, copy: str = "", **layout: Any)
 
 def _file(kind: str, suffix: str, size: int, copy: str) -> File:
     if kind == "missing":
-        return File(kind, suffix)
+        return File(kind)
     if not copy or (kind == "file" and not size):
-        return File(kind, suffix, pattern=Pattern(b"", b"\0", size))
+        return File(kind, pattern=Pattern(b"", b"\0", size))
     with suppress(records.NotRecords):
         parts = records.read(Path(copy), suffix)
-        return File(kind, suffix, Path(copy), parts, np.arange(parts.count))
-    return File(kind, suffix, Path(copy))
+        return File(kind, Path(copy), parts, np.arange(parts.count))
+    return File(kind, Path(copy))
 
 
 def _check_harmless(nodes: dict[int, Node]) -> None:
@@ -209,13 +252,24 @@ def _check_harmless(nodes: dict[int, Node]) -> None:
 
 def _hide_secrets(nodes: dict[int, Node]) -> None:
     names = {}
-    for kind, detail, children in nodes.values():
-        if kind == "keyword":
-            names[children[0]] = detail
-        elif kind == "pair" and nodes[children[0]].kind == "literal":
+    for kind, _, children in nodes.values():
+        if kind in ("keyword", "pair") and nodes[children[0]].kind == "literal":
             names[children[1]] = str(nodes[children[0]].detail.value)
     for position, name in names.items():
         kind, detail, _ = nodes[position]
         text = detail.value if kind == "literal" else None
         if type(text) is str and is_secret(name, text):
             nodes[position] = Node(kind, Literal(_HIDDEN))
+
+
+def _hide_paths(nodes: dict[int, Node]) -> None:
+    """A string that is a path has become a file. This sees to a path inside a longer one."""
+
+    def neutral(found: re.Match[str]) -> str:
+        return _HIDDEN if is_path(found[0]) else found[0]
+
+    for position, (kind, detail, _) in nodes.items():
+        if kind == "literal" and type(detail.value) in (str, bytes):
+            text = _PATH_INSIDE.sub(neutral, os.fsdecode(detail.value))
+            value = text if type(detail.value) is str else os.fsencode(text)
+            nodes[position] = Node(kind, detail._replace(value=value))

@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,6 +71,11 @@ def captures(job: Job, trials: Trials, lines: list[Line]) -> Iterator[Captured]:
             return
         for site, count in missed.items():
             starts[site] = count if site not in starts else max(min(count, starts[site]) // 2, 1)
+
+
+def on_disk(file: str) -> str:
+    """Returns a path from the evidence, where each byte that is not UTF-8 is spelled out."""
+    return re.sub(r"\\u(dc[89a-f][\da-f])", lambda found: chr(int(found[1], 16)), file)
 
 
 def _real_path(file: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from probes.analysis.wording import listed
 from probes.evidence.options import WatchOptions
+from probes.store.folder import make_private
 from probes.store.redact import redact, redact_command
 from probes.support.errors import UserError
 from probes.support.units import counted, size
@@ -96,6 +97,9 @@ def _conclude(result: ReduceResult, job: Job, lifter: Lifter | None, out: Path) 
     result.requirements = requirements.pinned(python, modules) if python else []
     if result.requirements:
         (out / REQUIREMENTS_FILE).write_text("\n".join(result.requirements) + "\n")
+    inputs_left = (Path(file.reduced).parts[0] for file in result.files)
+    for name in (SCRIPT_FILE, DATA_FOLDER, REQUIREMENTS_FILE, *inputs_left):
+        make_private(out / name)
     sentences = [*_about_script(lifter), *_about_files(result.files), *_remarks(result, lifter)]
     result.explanation = list(map(redact, sentences))
 

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -19,7 +18,7 @@ from probes.support.errors import UserError
 from probes.support.units import counted
 from stress.reduce import arguments, call, script
 from stress.reduce.call import Call
-from stress.reduce.capture import Line, captures
+from stress.reduce.capture import Line, captures, on_disk
 from stress.reduce.failure import Failure
 from stress.reduce.job import Job
 from stress.reduce.oracle import Oracle
@@ -59,6 +58,7 @@ class Lifter:
         self._proofs: dict[bytes, Proof] = {}
         self._tried: set[bytes] = set()
         self._verdicts: dict[bytes, list[bool]] = defaultdict(list)
+        self._is_allocation = job.failure.cause.endswith("out-of-memory")
         self._must_be_steady = False
         self._last: Failure | None = None
         self._deadline = float("inf")
@@ -66,7 +66,10 @@ class Lifter:
     @property
     def proof(self) -> Proof | None:
         """The best script so far."""
-        return self._proofs[_key(self._oracle.best)] if self._oracle else None
+        if self._oracle is None:
+            return None
+        # A made-up value may equal the one it replaced, and then the script is not run again.
+        return self._proofs[_key(self._oracle.best)]._replace(call=self._oracle.best)
 
     @property
     def verdicts(self) -> list[bool]:
@@ -93,8 +96,8 @@ class Lifter:
         if failure.outcome not in ("crash", "error", "hang"):
             self.reasons.append(f"The outcome is `{failure.outcome}`, which no one call shows.")
             return
-        inner = list(dict.fromkeys((frame.file, frame.line) for frame in failure.inner))
-        own = [failure.line] if failure.line else []
+        inner = list(dict.fromkeys((on_disk(frame.file), frame.line) for frame in failure.inner))
+        own = [(on_disk(failure.line[0]), failure.line[1])] if failure.line else []
         if not own and not inner:
             self.reasons.append("The failure names no line of Python.")
         for lines in filter(None, [own, [line for line in inner if os.path.isfile(line[0])]]):
@@ -113,10 +116,9 @@ class Lifter:
             self._deadline = time.monotonic() + SHRINKING_S
         if proof.failure.outcome == "crash" and proof.failure.finished.report.seconds < _SLOW_RUN_S:
             self._must_be_steady = self._is_steady(proof.call)
-        # Whether a smaller allocation still fails depends on the machine.
-        may_resize = not self._failure.cause.endswith("out-of-memory")
         with suppress(_Enough):
-            oracle.settle(lambda: arguments.shrink(oracle, may_resize))
+            # Whether a smaller allocation still fails depends on the machine.
+            oracle.settle(lambda: arguments.shrink(oracle, may_resize=not self._is_allocation))
             if len(self.verdicts) == 1:
                 self._fail([oracle.best])
 
@@ -128,7 +130,7 @@ class Lifter:
                     reasons.setdefault(captured.line, "fails at another step in each run")
                     continue
                 try:
-                    self._oracle = self._proved(captured.record, Path(captured.line[0]))
+                    self._oracle = self._proved(captured.record)
                     return
                 except Unliftable as refusal:
                     reasons[captured.line] = str(refusal)
@@ -144,9 +146,9 @@ class Lifter:
             if not any(reason in said for said in self.reasons):
                 self.reasons.append(f"The call at {_place(line)} {reason}.")
 
-    def _proved(self, record: dict[str, Any], source: Path) -> Oracle[Call]:
+    def _proved(self, record: dict[str, Any]) -> Oracle[Call]:
         """Returns an oracle that starts from the first form of a call to fail as the job does."""
-        lifted = call.load(record, source.read_bytes() if source.is_file() else b"")
+        lifted = call.load(record, self._is_allocation)
         forms = {key: form for form in arguments.first_tries(lifted) if (key := _key(form))}
         if not forms:
             raise Unliftable("has an argument that holds itself")

@@ -6,13 +6,14 @@ import re
 import sys
 import textwrap
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from probes.agent.hooks.lift.names import Unliftable
-from stress.reduce import array_source
+from stress.reduce import array_source, fields
 from stress.reduce.array_source import LINE_LENGTH, literal
 from stress.reduce.call import Array, Call, File, Node, is_real
 
@@ -44,7 +45,8 @@ class Script:
     def key(self) -> bytes:
         digest = hashlib.blake2b(self.source.encode())
         for item in self.data.values():
-            digest.update((item.values if isinstance(item, Array) else item.kept).tobytes())
+            content = item.values if isinstance(item, Array) else item.kept
+            digest.update(repr(content.dtype).encode() + content.tobytes())
         return digest.digest()
 
     def write(self, folder: Path) -> None:
@@ -168,13 +170,19 @@ class _Writer:
             return literal(node.detail.value)
         if node.kind == "dtype":
             self.modules.add("numpy")
-            dtype = np.lib.format.descr_to_dtype(node.detail)
+            dtype = self._named(node.detail, node.children)
             return f"np.dtype({array_source.dtype_source(dtype)})"
         module, name = node.detail
         if module == "builtins":
             return str(name)
         self.modules.add(module)
         return ".".join(filter(None, ["np" if module == "numpy" else module, name]))
+
+    def _named(self, dtype: np.dtype[Any], names: tuple[int, ...]) -> np.dtype[Any]:
+        try:
+            return fields.renamed(dtype, (self._nodes[name].detail.value for name in names))
+        except ValueError:
+            raise Unliftable("has two fields of one name") from None
 
     def _compound(self, node: Node) -> str:
         if node.kind == "call":
@@ -189,8 +197,8 @@ class _Writer:
         if node.kind == "pair":
             return ": ".join(parts)
         if node.kind == "keyword":
-            name = node.detail
-            return f"{name}={parts[0]}" if _is_name(name) else f"**{{{literal(name)}: {parts[0]}}}"
+            name = self._nodes[node.children[0]].detail.value
+            return f"{name}={parts[1]}" if _is_name(name) else f"**{{{parts[0]}: {parts[1]}}}"
         if node.kind == "tuple" and len(parts) == 1:
             return f"({parts[0]},)"
         opening, closing = _BRACKETS[node.kind]
@@ -215,6 +223,10 @@ class _Writer:
 
     def _array(self, position: int, node: Node) -> str:
         array: Array = node.detail
+        if array.dtype.names:
+            dtype = self._named(array.dtype, node.children[1:] if array.mode else node.children)
+            values = None if array.values is None else array.values.view(dtype)
+            array = replace(array, dtype=dtype, values=values)
         name, path = self._new_name("tensor" if array.tensor else "array"), ""
         if array.mode:
             path = self._expression(node.children[0])
@@ -241,8 +253,12 @@ class _Writer:
 
     def _file(self, position: int, node: Node) -> str:
         file: File = node.detail
-        path = self._new_name("missing" if file.kind == "missing" else "input") + file.suffix
-        if file.pattern:
+        path = self._new_name("missing" if file.kind == "missing" else "input")
+        path = ".".join([path, *(self._nodes[part].detail.value for part in node.children)])
+        if file.kind == "folder" and not file.copy:
+            self.modules.add("os")
+            self.lines.append(f"os.makedirs({literal(path)}, exist_ok=True)")
+        elif file.pattern:
             head, unit, repeats = file.pattern
             repeated = f"bytes({repeats})" if unit == b"\0" else literal(unit)
             if unit != b"\0" and repeats != 1:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -38,9 +39,10 @@ def substitutes(call: Call) -> list[list[Change]]:
         if node.kind == "array":
             fills = _fills(node.detail.values, edges.get(position))
             details = [replace(node.detail, values=None, fill=fill) for fill in fills]
+        elif node.detail.kind == "folder":
+            details = [File("folder")]
         else:
-            blank = File("file", node.detail.suffix)
-            details = [replace(blank, pattern=pattern) for pattern in _patterns(node.detail)]
+            details = [File("file", pattern=pattern) for pattern in _patterns(node.detail)]
         options.append([{position: node._replace(detail=detail)} for detail in details])
     for number, ((_, value), positions) in enumerate(equal.items()):
         nodes = [Node("literal", Literal(other)) for other in _scalars(value, number)]
@@ -74,12 +76,17 @@ def _scalars(value: Any, number: int) -> list[Any]:
     if type(value) is str:
         return [f"text{number}", _masked(value.encode(errors="replace")).decode()]
     if type(value) is bytes:
-        return [b"", bytes(len(value))]
+        return [b"", bytes(len(value)), _masked(value)]
     if type(value) is float and not math.isfinite(value):
         return [value]
     if type(value) is int:
-        return [1, 0, (1 << value.bit_length()) * (1 if value > 0 else -1)]
-    return [1.0, 0.0, -1.0]
+        # The powers of two on either side of it, for a value that is too large or too small.
+        beyond = (1 << value.bit_length()) * (1 if value > 0 else -1)
+        return [1, 0, beyond, beyond // 2]
+    if type(value) is float:
+        exponent = min(math.frexp(value)[1], sys.float_info.max_exp - 1)
+        return [1.0, 0.0, -1.0, math.copysign(2.0**exponent, value)]
+    return [1j]
 
 
 def _masked(text: bytes) -> bytes:
@@ -88,8 +95,6 @@ def _masked(text: bytes) -> bytes:
 
 def _patterns(file: File) -> list[Pattern]:
     assert file.copy is not None
-    if file.kind == "folder":
-        return []
     if not isinstance(file.parts, Text):
         with file.copy.open("rb") as content:
             signature = _SIGNATURE.match(content.read(8))

@@ -64,6 +64,12 @@ def test_a_bad_row_becomes_a_small_file_a_script_and_a_report_with_no_data(scrip
     assert "month must be in 1..12" in run_copy().stderr
     report = repro("report", "out", "--format", "markdown").stdout
     assert (OUT / "reproduce.py").read_text() in report and "Person" not in report
+    assert "births" not in report + (OUT / "report.html").read_text()
+    assert not [
+        path
+        for path in OUT.iterdir()
+        if path.is_file() and path.stat().st_mode & 0o077 and "journal" not in path.name
+    ]
     assert "work/script" not in report
     assert not (OUT / "work").exists()
 
@@ -112,6 +118,20 @@ def test_a_late_step_is_copied_as_it_was_on_entry_and_the_others_are_not(script)
     result = reduce(command, [], OUT)
     assert result.script and "length 3; 2 is required" in run_copy().stderr
     assert max(map(int, Path("copies").read_text().split())) < 50
+
+
+def test_a_watched_assignment_reads_its_target_once_and_gives_a_script(script):
+    command = script("""
+        import types
+        boxes = (types.SimpleNamespace(x=x) for x in (1, "a", 1, 1, 1, 1))
+        class Source:
+            box = property(lambda self: next(boxes))
+        source = Source()
+        for _ in range(3):
+            source.box.x *= 0.5
+    """)
+    result = reduce(command, [], OUT)
+    assert result.synthetic and "can't multiply sequence" in run_copy().stderr
 
 
 def test_a_call_that_fails_only_after_what_came_before_gives_no_script(script):

@@ -1,12 +1,19 @@
 """A copied call, written as a script and run, gives back the arguments that it was given."""
 
 import collections
+import contextlib
+import datetime
 import marshal
+import operator
+import os
 import pathlib
 import re
 import runpy
 import subprocess
+import sys
+import tempfile
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -15,6 +22,7 @@ import scipy.sparse
 from probes.agent.hooks.lift import calls, files, rewrite, values
 from probes.agent.hooks.lift.names import Unliftable
 from stress.reduce import arguments, call, lengths, script
+from stress.reduce.lifting import _key
 from stress.reduce.oracle import Oracle
 
 
@@ -24,7 +32,7 @@ def lift(tmp_path, monkeypatch):
 
     def copied(function, *given, **keywords):
         values.write_call(str(tmp_path / "copy"), (), function, given, keywords)
-        return call.load(marshal.loads((tmp_path / "copy" / "call").read_bytes()), b"")
+        return call.load(marshal.loads((tmp_path / "copy" / "call").read_bytes()))
 
     return copied
 
@@ -40,6 +48,28 @@ def result_of(lifted):
 
 def exact(lifted):
     return arguments.first_tries(lifted)[-1]
+
+
+def holds_data(lifted):
+    return any(call.is_real(node) for _, node in lifted.walk())
+
+
+def shrunk(lifted, words):
+    """Returns the least form of a call whose script raises an error with those words."""
+
+    def fails(lifted):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            try:
+                script.render(lifted).write(pathlib.Path())
+                runpy.run_path(os.path.abspath(script.SCRIPT_FILE))
+            except Exception as error:
+                return words in str(error)
+        return False
+
+    start = next(filter(fails, arguments.first_tries(lifted)))
+    oracle = Oracle(start, _key, lambda batch: list(map(fails, batch)))
+    arguments.shrink(oracle, may_resize=True)
+    return oracle.best
 
 
 GRID = np.arange(120.0).reshape(10, 12)
@@ -95,17 +125,8 @@ def test_a_stack_of_layers_shrinks_to_the_one_that_does_not_fit(lift):
     torch = pytest.importorskip("torch")
     layers = [torch.nn.Linear(6 if depth == 3 else 4, 4) for depth in range(5)]
 
-    def fails(lifted):
-        try:
-            exec(script.render(lifted).source, {})
-        except Exception as error:
-            return "cannot be multiplied" in str(error)
-        return False
-
-    start = arguments.first_tries(lift(torch.nn.Sequential(*layers), torch.randn(3, 4)))[0]
-    oracle = Oracle(start, lambda lifted: script.render(lifted).key, lambda b: list(map(fails, b)))
-    arguments.shrink(oracle, may_resize=True)
-    assert fails(oracle.best) and script.render(oracle.best).source.count("Linear") == 1
+    best = shrunk(lift(torch.nn.Sequential(*layers), torch.randn(3, 4)), "cannot be multiplied")
+    assert script.render(best).source.count("Linear") == 1 and not holds_data(best)
 
 
 def test_containers_and_library_objects_come_back_and_text_stays_text(lift):
@@ -139,6 +160,75 @@ def test_the_plainest_form_holds_no_data_and_no_path_or_secret_of_the_jobs(lift,
     made = script.render(plainest)
     assert not made.data and not re.search("Ada|734|patients", made.source)
     assert not re.search(f"{tmp_path}|hunter2", script.render(lifted).source)
+
+
+# No constant in this file equals either, so both are as a job would read them from its data.
+ID, WORD = int("536904399"), sys.intern("xyzzy".upper())
+TABLE = np.ones(70, [("a", [(WORD, "f8", 2)]), ((WORD + "1", "b"), "i2")])
+BIRTH = dict(zip(["year", "month", "day"], map(int, ["1961", "11", "31"]), strict=True))
+PRIVATE = {
+    "index": (operator.getitem, [GRID, (ID, -ID)], {}, "out of bounds"),
+    "slice": (operator.setitem, [GRID, slice(ID, None), GRID], {}, "could not broadcast"),
+    "keywords": (datetime.date, [], BIRTH, "day is out of range"),
+    "keyword's name": (int, [], {WORD: 1}, "keyword argument"),
+    "keyword's word": (np.sort, [GRID], {"kind": WORD}, "sort kind"),
+    "attribute": (float, [types.SimpleNamespace(**{WORD: ID})], {}, "SimpleNamespace"),
+    "key": (str.format_map, ["{" + "0}", {WORD: (ID, ID / 1000)}], {}, "positional"),
+    "fields": (np.log, [TABLE], {}, "not supported"),
+    "picked field": (operator.setitem, [TABLE["a"], WORD, GRID], {}, "could not broadcast"),
+    "dtype": (np.finfo, [TABLE.dtype], {}, "data type"),
+    "suffix": (np.loadtxt, [f"ward.{WORD}.csv"], {}, "could not convert"),
+    "last suffix": (np.loadtxt, [f"./ward.{WORD}"], {}, "could not convert"),
+    "empty folder": (open, ["./wards"], {}, "Is a directory"),
+}
+
+
+@pytest.mark.parametrize("name", PRIVATE)
+def test_data_is_real_wherever_it_stands_until_it_is_replaced(lift, name):
+    pathlib.Path("wards", WORD).mkdir(parents=True)
+    for path in (f"ward.{WORD}.csv", f"ward.{WORD}"):
+        pathlib.Path(path).write_text("a,b\n")
+    function, given, keywords, words = PRIVATE[name]
+    lifted = lift(function, *given, **keywords)
+    assert holds_data(lifted)
+    best = shrunk(lifted, words)
+    made = script.render(best)
+    assert not holds_data(best) and not made.data
+    assert not re.search(f"{WORD}|5369|1961|=11|=31", made.source)
+
+
+def test_a_keyword_that_cant_be_replaced_stays_real(lift):
+    best = shrunk(lift(datetime.date, year=ID, month=1, day=1), f"year {ID} is")
+    assert holds_data(best)
+
+
+def test_sizes_and_what_code_spells_out_are_no_data(lift):
+    given = {"shape": (ID, ID), "axis": len(GRID), "rate": 0.125, "mode": "reflect"}
+    assert not holds_data(lift(np.empty_like, GRID[:, :0], **given))
+    assert holds_data(lift(np.empty_like, order=ID))
+    assert holds_data(lift(dict, household_size=ID))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        os.fsencode,
+        pathlib.PurePosixPath,
+        lambda path: bytearray(os.fsencode(path)),
+        lambda path: next(entry for entry in os.scandir(os.getcwd()) if entry.path == path),
+        lambda path: {sys.intern(path): [(os.fsencode(path),)]},
+        lambda path: np.array([[path]]),
+        lambda path: np.array([os.fsencode(path)]),
+        lambda path: f"ATTACH '{path}' AS scores",
+        lambda path: f"--out={path}".encode(),
+    ],
+)
+def test_no_form_of_a_script_holds_a_path_of_the_jobs(lift, tmp_path, form):
+    (tmp_path / "scores.txt").touch()
+    for lifted in arguments.first_tries(lift(dict, x=form(str(tmp_path / "scores.txt")))):
+        made = script.render(lifted)
+        assert tmp_path.name not in made.source and "scores.txt" not in made.source
+        assert not made.data
 
 
 def test_a_huge_array_is_never_copied(lift):
@@ -175,13 +265,27 @@ alias = table["k"]
 note(table)[note("j")] = note(3)
 table["k"] += [Derived().size()]
 table[note("j")] -= 1
+class Box:
+    def __getattr__(self, name): return note(len(name))
+    def __setattr__(self, name, value): note((name, value))
+    def __getitem__(self, key): return note(len(repr(key)))
+    def __setitem__(self, key, value): note((key, value))
+    def __call__(self, *given, **named): note("called")
+    @property
+    def inner(self): return note("inner") and self
+    def grow(self): self.inner.__size //= note(2)
+box = Box()
+box.inner.parts **= note(2)
+box.inner[box.low:, box.high] -= box.step
+box.grow()
+box(*(note(n) for n in "ab"), last=note("c"))
 result = [dict(self=1, site=2, **table), 1 < note(2) < 3, f"{2 ** 3}", alias, order[1:]]
 """
 
 
 def test_a_watched_line_computes_what_it_did(tmp_path):
     (tmp_path / "job.py").write_text(PROGRAM)
-    every_line = {line: line for line in range(1, 17)}
+    every_line = {line: line for line in range(1, PROGRAM.count("\n") + 1)}
     watched = {rewrite.RECORDER: calls.Recorder(str(tmp_path), "", {}), "__name__": "__main__"}
     exec(rewrite.compiled(PROGRAM.encode(), "job.py", every_line), watched)
     assert watched["result"] == runpy.run_path(str(tmp_path / "job.py"))["result"]

@@ -118,6 +118,9 @@ def _array(table: Table, array: Any, tensor: object) -> int:
             "is given an array whose memory is already gone, so the fault lies earlier"
         )
     permissions, offset, path = mapping
+    is_cut_off = os.path.isfile(path) and offset + high - low > os.path.getsize(path)
+    if not is_cut_off and _holds_paths(array):
+        return table.call(table.name("numpy", "array"), table.record(array.tolist()))
     if not os.path.isfile(path) or path.startswith("/dev/"):
         return _plain(table, array, tensor)
 
@@ -127,9 +130,16 @@ def _array(table: Table, array: Any, tensor: object) -> int:
         detail.update(mode=mode, offset=offset + _address(array) - low)
         return table.node("array", detail, [files.add(table, path)])
 
-    if offset + high - low > os.path.getsize(path):  # reading it would be SIGBUS
+    if is_cut_off:  # reading it would be SIGBUS
         return mapped()
     return table.choice(lambda: _plain(table, array, tensor), mapped)
+
+
+def _holds_paths(array: Any) -> bool:
+    if array.dtype.kind not in "SU" or array.nbytes > files.MAX_BYTES:
+        return False
+    numpy, slash = sys.modules["numpy"], array.dtype.type("/")
+    return any(map(files.is_path, array[numpy.char.find(array, slash) >= 0].tolist()))
 
 
 def _owner(array: Any) -> Any:
@@ -144,10 +154,11 @@ def _owner(array: Any) -> Any:
 def _overlong_view(table: Table, view: Any, owner: Any) -> int:
     """Adds a view that reaches outside its owner, without reading it."""
     offset = _address(view) - _address(owner)
-    shape, strides = table.add((2, *view.shape)), table.add((offset, *view.strides))
+    shape = table.node("tuple", None, list(map(table.ours, (2, *view.shape))))
+    strides = table.node("tuple", None, list(map(table.ours, (offset, *view.strides))))
     as_strided = table.name("numpy.lib.stride_tricks", "as_strided")
     pair = table.call(as_strided, table.add(owner), shape, strides)
-    return table.call(table.name("operator", "getitem"), pair, table.setting(1))
+    return table.call(table.name("operator", "getitem"), pair, table.ours(1))
 
 
 def _layout(array: Any, tensor: object) -> dict[str, object]:

@@ -11,6 +11,7 @@ import mmap
 import os
 import time
 from _thread import get_ident
+from functools import partial
 
 from . import values
 
@@ -30,6 +31,39 @@ class _Keys:
 
     def __getitem__(self, key: object) -> object:
         return key
+
+
+class _Operand:
+    """The left side of an augmented assignment. `+=` stands for whichever operator it has."""
+
+    def __init__(self, operate: Any, value: object) -> None:
+        self._operate, self._value = operate, value
+
+    def __iadd__(self, other: object) -> Any:
+        return self._operate(self._value, other)
+
+
+class _Owner:
+    """Stands for `x` in `x.name += y` and `x[key] += y`, so that the operator is watched."""
+
+    def __init__(self, call: Any, operator: Any, owner: object) -> None:
+        object.__setattr__(self, "parts", (call, partial(call, operator), owner))
+
+    def __getattribute__(self, name: str) -> _Operand:
+        _, operate, owner = object.__getattribute__(self, "parts")
+        return _Operand(operate, getattr(owner, name))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        _, _, owner = object.__getattribute__(self, "parts")
+        setattr(owner, name, value)
+
+    def __getitem__(self, key: object) -> _Operand:
+        call, operate, owner = object.__getattribute__(self, "parts")
+        return _Operand(operate, call(_operator.getitem, owner, key))
+
+    def __setitem__(self, key: object, value: object) -> None:
+        call, _, owner = object.__getattribute__(self, "parts")
+        call(_operator.setitem, owner, key, value)
 
 
 class _Thread:
@@ -58,6 +92,12 @@ class Recorder:
         for thread in self._threads.values():
             thread.calls, thread.path = [0] * len(thread.calls), f"{thread.path}-forked"
         self._threads, self._counts = {}, {}
+
+    def watched(self, site: int, function: Any) -> Any:
+        return partial(self.call, site, function)
+
+    def owner(self, site: int, operator: Any, owner: object) -> _Owner:
+        return _Owner(partial(self.call, site), operator, owner)
 
     def store(self, site: int, value: object, target: object, key: object) -> None:
         self.call(site, _operator.setitem, target, key, value)

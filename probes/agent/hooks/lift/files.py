@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # Of what would take a call's copy beyond this, only the shape or the size is kept.
 MAX_BYTES = 1 << 30
 _MAX_FILES = 10_000
-_MAX_PATH = 1024
+_MAX_PATH = 4096
 _MAX_SUFFIX = len("safetensors")
 
 
@@ -36,9 +36,12 @@ class Store:
         return os.path.join(self._folder, str(self._count))
 
 
-def is_path(text: str) -> bool:
+def is_path(name: str | bytes) -> bool:
     """Whether a string names a file, or a place outside the working folder for a new one."""
-    if len(text) > _MAX_PATH or "\0" in text or not text.strip("./~"):
+    if len(name) > _MAX_PATH:
+        return False
+    text = os.fsdecode(name)
+    if "\0" in text or not text.strip("./~"):
         return False
     if text.startswith(("/dev/", "/proc/")) and not text.startswith("/dev/shm"):
         return False
@@ -48,7 +51,7 @@ def is_path(text: str) -> bool:
         is_found = os.path.exists(text) if "/" in text else os.path.isfile(text)
     except ValueError:  # it can't be encoded
         return False
-    return is_found or text.startswith(("~/", "../"))
+    return is_found or os.path.normpath(text).startswith(("~/", "../"))
 
 
 def _folder_size(path: str) -> int:
@@ -85,13 +88,22 @@ def add(table: Table, text: str) -> int:
     return table.store.files[path]
 
 
+def add_name(table: Table, name: str | bytes) -> int:
+    """Adds a file's name, as the type that it has."""
+    position = add(table, os.fsdecode(name))
+    if isinstance(name, str):
+        return position
+    return table.call(table.name("builtins", "bytes"), position, table.ours("utf-8"))
+
+
 def add_object(table: Table, value: Any) -> int | None:
-    """Adds a `pathlib` path or an open file. Returns None for anything else."""
-    if type(value).__name__ == "PosixPath":
-        return table.call(table.name("pathlib", "Path"), add(table, str(value)))
+    """Adds a path object of any class, or an open file. Returns None for anything else."""
+    if hasattr(type(value), "__fspath__"):
+        name = "PurePath" if type(value).__name__.startswith("Pure") else "Path"
+        return table.call(table.name("pathlib", name), add(table, os.fsdecode(value)))
     is_open = isinstance(value, _io._IOBase) and hasattr(value, "mode") and not value.closed
-    if not is_open or type(value).__module__ != "_io" or not isinstance(value.name, str):
+    if not is_open or type(value).__module__ != "_io" or isinstance(value.name, int):
         return None
-    keywords = {"encoding": table.setting(value.encoding)} if "b" not in value.mode else {}
-    arguments = [add(table, value.name), table.setting(value.mode)]
+    keywords = [] if "b" in value.mode else [(table.ours("encoding"), table.ours(value.encoding))]
+    arguments = [add(table, os.fsdecode(value.name)), table.ours(value.mode)]
     return table.call(table.name("builtins", "open"), *arguments, keywords=keywords)

@@ -25,16 +25,17 @@ def is_library(module_name: str) -> bool:
     paths = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
     path = next(filter(None, paths), None)
     if path is None:
-        return top in sys.builtin_module_names
+        return top in sys.builtin_module_names or top.startswith("_cython_")
     return frames.is_library(path)
 
 
 def check_not_users(value: Any) -> None:
     """Raises Unliftable for the job's own code. A wrapper bears the module of what it wraps."""
-    for owner in (value, type(value)):
+    # The class goes first: to ask an object of the job's for anything may run the job's code.
+    for owner in (type(value), value):
         module = getattr(owner, "__module__", None)
         if isinstance(module, str) and not is_library(module):
-            name = getattr(value, "__name__", None) or type(value).__name__
+            name = getattr(owner, "__name__", None) or type(value).__name__
             raise Unliftable(f"needs the job's own code (`{name}`)")
 
 

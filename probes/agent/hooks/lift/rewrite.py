@@ -6,7 +6,8 @@ Each of them is a site, with a number that is the same in every process and run.
 from __future__ import annotations
 
 import ast
-import copy
+
+from . import sources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,12 +44,17 @@ _LEFT_ALONE = ("super", "locals", "globals", "vars", "dir", "eval", "exec")
 
 def compiled(source: bytes, path: str, ranks: dict[int, int]) -> CodeType:
     """`ranks` gives each line to watch its place in the plan."""
+    sources.watched[path] = source
     tree = ast.fix_missing_locations(_Rewriter(ranks).visit(ast.parse(source, path)))
     return compile(tree, path, "exec", dont_inherit=True)
 
 
 def _of_recorder(name: str) -> ast.expr:
     return ast.Attribute(ast.Name(RECORDER, ast.Load()), name, ast.Load())
+
+
+def _recorder_call(method: str, site: int, *operands: Any) -> ast.expr:
+    return ast.Call(_of_recorder(method), [ast.Constant(site), *operands], [])
 
 
 def _operator(name: str) -> ast.expr:
@@ -76,15 +82,14 @@ class _Rewriter(ast.NodeTransformer):
         self._sites += 1
         return min(ranks) * SITES_PER_LINE + self._sites if self._sites < SITES_PER_LINE else 0
 
-    def _recorded(self, node: Any, site: int, *operands: Any, keywords: Any = ()) -> Any:
-        call = ast.Call(_of_recorder("call"), [ast.Constant(site), *operands], list(keywords))
-        return ast.copy_location(call, node)
+    def _recorded(self, node: Any, site: int, *operands: Any) -> Any:
+        return ast.copy_location(_recorder_call("call", site, *operands), node)
 
     def visit_Call(self, node: ast.Call) -> Any:
         site = self._site(node)
-        if not site or getattr(node.func, "id", "") in _LEFT_ALONE:
-            return node
-        return self._recorded(node, site, node.func, *node.args, keywords=node.keywords)
+        if site and getattr(node.func, "id", "") not in _LEFT_ALONE:
+            node.func = _recorder_call("watched", site, node.func)
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         site, name = self._site(node), _OPERATORS[type(node.op).__name__]
@@ -107,17 +112,22 @@ class _Rewriter(ast.NodeTransformer):
         if not site or len(node.targets) > 1 or not isinstance(target, ast.Subscript):
             return node
         # The value goes first, since Python evaluates it first.
-        operands = [ast.Constant(site), node.value, target.value, _key(target)]
-        return ast.copy_location(ast.Expr(ast.Call(_of_recorder("store"), operands, [])), node)
+        store = _recorder_call("store", site, node.value, target.value, _key(target))
+        return ast.copy_location(ast.Expr(store), node)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
-        if any(isinstance(inner, ast.Call) for inner in ast.walk(node.target)):
-            return self.generic_visit(node)  # the target would be evaluated twice
-        current = copy.deepcopy(node.target)
-        current.ctx = ast.Load()
-        site = self._site(node)
+        site, target = self._site(node), node.target
         if not site:
             return node
-        in_place = _operator("i" + _OPERATORS[type(node.op).__name__].rstrip("_"))
-        value = self._recorded(node, site, in_place, self.visit(current), node.value)
-        return ast.copy_location(ast.Assign([node.target], value), node)
+        name = "i" + _OPERATORS[type(node.op).__name__].rstrip("_")
+        if isinstance(target, ast.Name):
+            current = ast.Name(target.id, ast.Load())
+            value = self._recorded(node, site, _operator(name), current, node.value)
+            return ast.copy_location(ast.Assign([target], value), node)
+        # The statement stays, so Python evaluates each part once and in its own order.
+        target.value = _recorder_call("owner", site, _operator(name), target.value)
+        node.op = ast.Add()
+        return node
+
+    def visit_MatchValue(self, node: Any) -> Any:
+        return node  # a pattern can hold no call

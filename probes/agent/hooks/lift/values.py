@@ -12,6 +12,7 @@ import sys
 
 from . import arrays, files
 from .names import Unliftable, check_not_users, is_library, public_name
+from .sources import Sources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,15 +24,16 @@ _MAX_NODES, _MAX_DEPTH = 1_000_000, 60
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
-# Where a value stands tells whether it may be the job's data: as a keyword or an attribute, as a
-# positional argument, or in a list.
-SETTING, ARGUMENT, RECORD = range(3)
+# A value is one that we made, or else it stands as a keyword or an attribute, as a positional
+# argument, or in a list. stress/reduce/origins.py judges by that whether it is the job's data.
+OURS, SETTING, ARGUMENT, RECORD = range(4)
 
 
 class Table:
     def __init__(self, folder: str) -> None:
         self.nodes: list[Any] = []
         self.store = files.Store(folder)
+        self.sources = Sources()
         self._seen: dict[int, tuple[object, int]] = {}
         self._depth = 0
 
@@ -44,11 +46,12 @@ class Table:
     def name(self, module: str, name: str) -> int:
         return self.node("name", (module, name))
 
-    def setting(self, value: object) -> int:
-        return self.node("literal", (value, SETTING))
+    def ours(self, value: object) -> int:
+        return self.node("literal", (value, OURS))
 
     def call(self, function: int, *arguments: int, keywords: Any = ()) -> int:
-        named = [self.node("keyword", name, [child]) for name, child in dict(keywords).items()]
+        """`keywords` has the position of each one's name, and of its value."""
+        named = [self.node("keyword", None, pair) for pair in keywords]
         return self.node("call", None, [function, *arguments, *named])
 
     def choice(self, simple: Callable[[], int], exact: Callable[[], int]) -> int:
@@ -87,17 +90,17 @@ class Table:
         return self.add(value, RECORD)
 
     def _scalar(self, value: Any, role: int) -> int:
-        if type(value) is str and files.is_path(value):
-            return files.add(self, value)
-        if type(value) is bytes or (type(value) is str and not _is_from_source(value)):
+        if type(value) in (str, bytes) and files.is_path(value):
+            return files.add_name(self, value)
+        if type(value) is bytes or (type(value) is str and not _is_interned(value)):
             role = max(role, ARGUMENT)
-        return self.node("literal", (value, role if value and value is not True else SETTING))
+        return self.node("literal", (value, role if value and value is not True else OURS))
 
     def pairs(self, pairs: Iterable[tuple[Any, Any]], role: int = SETTING) -> int:
         children = []
         for key, value in pairs:
-            is_name = type(key) is str and _is_from_source(key) and role != RECORD
-            both = [self.setting(key) if is_name else self.record(key), self.add(value, role)]
+            is_name = type(key) is str and _is_interned(key) and role != RECORD
+            both = [self.add(key, SETTING if is_name else RECORD), self.add(value, role)]
             children.append(self.node("pair", None, both))
         return self.node("dict", None, children)
 
@@ -106,8 +109,6 @@ class Table:
         if kind in (list, set, frozenset):
             return self.node(kind.__name__, None, [self.record(item) for item in value])
         if kind is tuple:
-            if role == ARGUMENT and all(type(item) is int for item in value):
-                role = SETTING  # a shape
             return self.node("tuple", None, [self.add(item, role) for item in value])
         if kind is dict:
             return self.pairs(list(value.items()), role)
@@ -116,6 +117,7 @@ class Table:
                 raise Unliftable(f"needs the job's own code (`{value.__name__}`)")
             return self.name(value.__name__, "")
         check_not_users(value)
+        self.sources.note(value)
         for special in (files.add_object, arrays.add):
             position = special(self, value)
             if position is not None:
@@ -138,7 +140,7 @@ class Table:
         simple = arrays.constructed(self, value)
         if simple is not None:
             return simple
-        keywords, state = {}, vars(value)
+        keywords, state = [], vars(value)
         for name, parameter in inspect.signature(kind).parameters.items():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
@@ -148,7 +150,7 @@ class Table:
                 continue
             setting, default = state[name], parameter.default
             if type(setting) not in _SCALARS or type(default) not in _SCALARS or setting != default:
-                keywords[name] = self.add(setting)
+                keywords.append((self.ours(name), self.add(setting)))
         return self.call(self.add(kind), keywords=keywords)
 
     def _reduced(self, value: Any, role: int) -> int:
@@ -190,8 +192,8 @@ class Table:
         return steps
 
 
-def _is_from_source(text: str) -> bool:
-    """Whether a string is interned, as names in source code are, and no text read from a file."""
+def _is_interned(text: str) -> bool:
+    """Whether a string is interned. Names in source code are, and most text from a file is not."""
     return sys.intern((text + " ")[:-1]) is text
 
 
@@ -220,7 +222,7 @@ def write_call(
     folder: str, label: object, function: Any, arguments: list[Any], keywords: dict[str, Any]
 ) -> None:
     """Write a call into `folder`, or why it can't be. It raises nothing into the job."""
-    record = {"label": label, "python": sys.executable, "refusal": ""}
+    record: dict[str, Any] = {"label": label, "python": sys.executable, "refusal": ""}
     try:
         discard(folder)
         os.mkdir(folder)
@@ -228,9 +230,13 @@ def write_call(
             table = Table(folder)
             callee = table.add(function)
             given = [table.add(value, ARGUMENT) for value in arguments]
-            named = {name: table.add(value) for name, value in keywords.items()}
+            named = [
+                (table.node("literal", (name, SETTING)), table.add(value))
+                for name, value in keywords.items()
+            ]
             root = table.call(callee, *given, keywords=named)
             record.update(root=root, nodes=table.nodes, setup=_setup())
+            record.update(sources=table.sources.record())
         except Unliftable as refusal:
             record["refusal"] = str(refusal)
         except Exception as error:
