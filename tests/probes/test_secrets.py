@@ -57,6 +57,19 @@ SOURCE_LINES = [
 ]
 PRINTED = [
     "token: @@",
+    "│ api_key      │ @@ │",
+    "| hub_token | @@ |",
+    "hub_token ........ @@",
+    "[('password', '@@')]",
+    "- name: DB_PASSWORD\n  value: @@",
+    '{"name": "HF_TOKEN", "value": "@@"}',
+    "secret_key: |\n  @@",
+    "client_secret: >-\n    @@",
+    "password:\n  @@",
+    "api_key\t@@",
+    "access_token -> @@",
+    "<password>@@</password>",
+    "password: str = '@@'",
     "password = @@",
     "the password is @@",
     "API key: @@",
@@ -203,6 +216,10 @@ def test_the_scanners_tokens_are_hidden(token):
         "eos_token: </s>, pad_token = 0, bos_token='<|endoftext|>', mask_token='[MASK]'",
         "tokens: 1048576, mean_token_accuracy=0.912345, token: 50256, pass: 3, ms/token: 12.34ms",
         'key = "lr"',
+        "tokenizer: bert\nmax_tokens 512\nbad password, retrying\nthe token expired yesterday",
+        "│ eos_token │ </s> │\n│ token │ probability │\nsecrets:\n  mounted: true",
+        "Wav2Vec2ConformerForCTC XLMRobertaForMaskedLM Qwen/Qwen2-VL-7B-Instruct-GPTQ-Int4",
+        f"/tmp/{RANDOM}/a {RANDOM}.pt _ZN3c106detail14torchCheckFailEPKcS2_jRKSs 2.13.0+cu126",
         "key: model.layers.0.self_attn.q_proj.weight",
         "KeyError: 'token'",
         "InvalidToken: Signature has expired",
@@ -217,6 +234,11 @@ def test_the_scanners_tokens_are_hidden(token):
 )
 def test_ordinary_text_stays_readable(text):
     assert redact(text) == text
+
+
+@pytest.mark.parametrize("token", [RANDOM, f"{RANDOM}/{RANDOM}+a==", f"acme_{RANDOM}"])
+def test_a_random_word_in_the_output_is_hidden_with_no_name_beside_it(token):
+    assert redact(f"sent {token}, twice") == "sent [hidden], twice"
 
 
 def test_ordinary_arguments_stay_readable():

@@ -4,22 +4,32 @@ import re
 from collections.abc import Iterator
 
 from probes.store.redact.mask import Span
-from probes.store.redact.names import STEMS, is_secret, strength_of
+from probes.store.redact.names import MIN_SECRET_LENGTH, STEMS, is_secret, looks_random, strength_of
 
 # Only so much of a name and of a value is judged, which keeps the time linear on any input.
 MAX_NAME_LENGTH = 64
 MAX_JUDGED_LENGTH = 64
+# A table's column is no wider.
+MAX_GAP_LENGTH = 200
 
 _NAME_END = re.compile(rf"(?:{STEMS})[\w.-]{{0,{MAX_NAME_LENGTH}}}+")
 # Matched against the reversed text. A name may have a space in it, as "api key" has.
 _NAME_START_REVERSED = re.compile(r" (?:ipa|ssecca|terces)|[\w.-]*")
-_ASSIGNS = re.compile(
-    r"""\\*+['"]?\]?[ \t]*+"""  # the end of a quoted key or of a subscript
-    r"(?:: *(?:str|bytes|Optional\[\w+\])(?: \| None)? *="  # an annotation
-    r"|[=!:]=|=>|[=:](?!:))[ \t]*+"
+# All that may stand between a name and its value: space, punctuation, the lines of a table, and a
+# few words that lead to a value. What opens a value is left to it.
+_OPENS_VALUE = r"""\\*+['"](?![\s,:=\])}|│])|--?[A-Za-z]|[$%<\[{]\w|[$<][{/|]"""
+_ANNOTATION = r"(?:str|bytes|None)(?= )|Optional\[\w+\]"
+_LEADS_ON = rf"""['"]?\b(?i:value|default)\b['"]?(?= *[:=>])|(?<= )(?:is(?= )|{_ANNOTATION})"""
+_GAP = re.compile(
+    rf"""(?:\\*+['"](?!\w))?(?:{_LEADS_ON}|(?!{_OPENS_VALUE})\W){{0,{MAX_GAP_LENGTH}}}+"""
 )
-# In a shell command, or in a printed list of arguments.
-_NEXT_ARGUMENT = re.compile(r"""[ \t]++(?!-)|\\*+['"], *+(?=\\*+['"][^-])""")
+# A value may begin with punctuation, which a plain assignment leaves no doubt about.
+_ASSIGNS = re.compile(
+    r"""\\*+['"]?\]?[ \t]*+(?:[=!:]=|=>|[=:](?!:))[ \t]*+"""
+    rf"(?![|>][-+]?\s|\s|{_ANNOTATION})"
+)
+# These tie a value to the name almost as firmly: a cell's edge, a leader, a pair, a YAML block.
+_TIES = re.compile(r"""[=|│┃║>\t]|\.\.|['"], *+\Z|(?i:value)""")
 _VALUE = re.compile(
     # Quotes are escaped where JSON is nested in JSON, and the closing one may be cut off.
     r"""[bfru]{0,2}(?P<quote>\\{0,7}['"])(?P=quote){0,2}?(?!(?P=quote))"""
@@ -34,7 +44,7 @@ _SENTENCE = re.compile(r"(?:[A-Z][a-z]{0,11}|[a-z]{1,8})(?: [a-z]{1,12}\b(?![=:]
 
 
 def secret_values(text: str) -> Iterator[Span]:
-    """Yields what follows a secret name, as in `token: X`, `"password": "X"` and `--api-key X`."""
+    """Yields the next value after each secret name, whatever stands between the two."""
     lowered = text.encode("ascii", "replace").decode().lower()  # which keeps every offset
     position = 0
     while stem := _NAME_END.search(lowered, position):
@@ -48,11 +58,9 @@ def secret_values(text: str) -> Iterator[Span]:
 
 
 def _value_of(name: str, text: str, name_end: int) -> Span | None:
-    separator = _ASSIGNS.match(text, name_end)
-    is_quoted_header = text.startswith(("'", '"', "\\"), name_end) and name[0].isupper()
-    if name.startswith("-") or is_quoted_header:
-        separator = separator or _NEXT_ARGUMENT.match(text, name_end)
-    if not separator:
+    assigns = _ASSIGNS.match(text, name_end)
+    separator = assigns or _GAP.match(text, name_end)
+    if not separator or not separator[0]:
         return None
     start = separator.end()
     if scheme := _SCHEME.match(text, start):
@@ -60,10 +68,27 @@ def _value_of(name: str, text: str, name_end: int) -> Span | None:
     judged = _VALUE.match(text, start, start + MAX_JUDGED_LENGTH)
     if not judged or not is_secret(name, text[slice(*_span_of(judged))]):
         return None
+    if not assigns and not _belongs_to(name, separator[0], text[slice(*_span_of(judged))]):
+        return None
     if ":" in separator[0] and "pass" not in name.lower() and _SENTENCE.match(text, start):
         return None
     is_header = judged["bare"] and "cookie" in name.lower()
     return _span_of((_COOKIES if is_header else _VALUE).match(text, start) or judged)
+
+
+def _belongs_to(name: str, gap: str, value: str) -> bool:
+    """Whether what follows a name with no plain assignment is its value, and not the next word."""
+    if name.startswith("-") and re.fullmatch(r"""[ \t]+|\\*['"], *""", gap):
+        return not value.startswith("-")
+    if value.startswith(("/", "-")) or "=" in value.rstrip("=") or value.endswith(":"):
+        return False  # a path, an option or the next name
+    if looks_random(value):
+        return True
+    is_mixed = bool(re.search(r"[A-Za-z]", value) and re.search(r"\d", value))
+    is_tied = bool(_TIES.search(gap))
+    if strength_of(name) == "certain":
+        return is_tied or (is_mixed and len(value) >= MIN_SECRET_LENGTH)
+    return is_tied and is_mixed
 
 
 def _span_of(value: re.Match[str]) -> Span:

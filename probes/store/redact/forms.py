@@ -32,9 +32,6 @@ _URL_USER = Form("@", r"""://([^\s/:@'"]{1,128}:?)(?:(?<=:)(?!\d{1,5}/)[^\s'"]{1
 _URL_QUERY = Form("?", r"""://(?:(?!://)[^\s?'"])++\?([^\s'"]+)""")
 _WEBHOOK = Form("hooks", r"(?:hooks\.slack\.com/\w+|/api/webhooks)/([\w/-]+)")
 _BEARER = Form("earer ", r"[Bb]earer +((?![a-z]{1,15}\b)[\w.~+/=-]{8,})")
-_PASSWORD_IN_PROSE = Form(
-    "assword", r"""[Pp]assword(?: is | |>)['"]?((?=[A-Za-z_-]{1,32}\d)[^\s'"<]{6,})"""
-)
 # As in `curl -u bob:X`, but not `docker run -u 1000:1000`.
 _USER_OPTION = Form(
     "-u",
@@ -62,6 +59,16 @@ _PRIVATE_KEY = Form(
 # The output's tail may start in the middle of a key.
 _END_OF_PRIVATE_KEY = Form("PRIVATE KEY", r"\A([\w+/=\s]++)-----END [A-Z ]{0,32}PRIVATE KEY")
 
+# A word that is part of no path, dotted name or symbol. Base64 may have a slash inside.
+_LONG_WORD = re.compile(r"(?<![\w./+~@$-])[A-Za-z\d][\w+/-]{19,}+=*+(?!\.\w|::|[(<])")
+# A shorter run of letters and digits is common in the names of models and kernels.
+_MIXED_RUN = re.compile(r"[A-Za-z\d]{16,}")
+_SYLLABLES = re.compile(r"[A-Z][a-z]{2,}|[a-z]{4,}")
+# A name such as Wav2Vec2ConformerForCTC has more of its length in words that have a vowel.
+_MAX_SHARE_SPOKEN = 0.5
+# Base64 has a slash in 64 characters, and a path has them far more often.
+_MIN_BASE64_PER_SLASH = 16
+
 # The detectors of detect-secrets that know a token by its form alone.
 _DETECTORS = (
     "AWSKeyDetector",
@@ -85,7 +92,6 @@ def values_in_context(text: str) -> Iterator[Span]:
         _TOKEN_AS_URL_USER,
         _WEBHOOK,
         _BEARER,
-        _PASSWORD_IN_PROSE,
         _USER_OPTION,
         _PASSWORD_OPTION,
         _LOGIN_ARGUMENT,
@@ -114,6 +120,23 @@ def tokens(text: str) -> Iterator[Span]:
             for pattern in _scanner_patterns():
                 for token in pattern.finditer(word[0]):
                     yield word.start() + token.start(), word.end()
+
+
+def random_words(text: str) -> Iterator[Span]:
+    """Yields the long words that look random. A digest has one case, and so is none of them."""
+    for word in _LONG_WORD.finditer(text):
+        is_path = word[0].count("/") > len(word[0]) / _MIN_BASE64_PER_SLASH or (
+            "/" in word[0] and re.search("[_-]", word[0])
+        )
+        if not is_path and any(map(_is_noise, _MIXED_RUN.findall(word[0]))):
+            yield word.span()
+
+
+def _is_noise(run: str) -> bool:
+    if run.islower() or run.isupper() or not looks_random(run):
+        return False
+    spoken = [part for part in _SYLLABLES.findall(run) if re.search("[aeiouAEIOU]", part)]
+    return sum(map(len, spoken)) <= _MAX_SHARE_SPOKEN * len(run)
 
 
 def _matches(text: str, *forms: Form) -> Iterator[Span]:

@@ -129,6 +129,8 @@ class Redactor:
         values = (text[start:end] for start, end in secrets)
         self._learn(literals)
         self._learn(value for value in values if not _ORDINARY_WORD.fullmatch(value))
+        if kind == "text":  # they are not learned, since the same word in a path may be needed
+            secrets += [span for span in forms.random_words(text) if not is_read.overlaps(span)]
         return _Scan(read, [*secrets, *forms.private_url_parts(text)], literals)
 
     def _hide(self, text: str, kind: Kind) -> str:
