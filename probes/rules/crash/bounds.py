@@ -63,7 +63,9 @@ def index_outside_array(context: CrashContext) -> Claim | None:
     if not indexed:
         return None
     table = min(indexed, key=lambda array: not array.in_call)
-    return _past_array(context, address, table, "confirmed" if table.in_call else "likely")
+    # Among many indices, there may be one that leads to the address from any table of the call.
+    is_the_only_one = {array.data for array in indexed if array.in_call} == {table.data}
+    return _past_array(context, address, table, "confirmed" if is_the_only_one else "likely")
 
 
 @rule(CrashContext, 230)

@@ -59,6 +59,11 @@ def overflow_in_array(context: CrashContext) -> Claim | None:
             wrapped = (address - array.data) // unit
             if -LIMIT <= wrapped < 0 and array.low <= address + WRAP * unit < array.high:
                 candidates.append(_WrappedIndex(array, unit, wrapped))
+    # An instruction that starts from one array's address does not index another.
+    operand = context.operand
+    bases = {operand.base, operand.index} if operand else set()
+    if any(array.data in bases for array in context.crash.arrays):
+        candidates = [index for index in candidates if index.array.data in bases]
     if not candidates:
         return None
 

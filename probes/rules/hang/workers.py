@@ -1,5 +1,7 @@
 """dead-worker: the job waits for a thread, a process or a task that is gone."""
 
+from itertools import pairwise
+
 from probes.analysis.threads import ClassifiedThread
 from probes.analysis.waits import awaited
 from probes.analysis.wording import capital
@@ -7,6 +9,8 @@ from probes.registry.rule import Claim, rule
 from probes.rules.hang.context import MAX_THREADS_LISTED, HangContext, wait
 from probes.rules.hang.deaths import Death, deaths
 from probes.support.units import counted
+
+_POOL = "/multiprocessing/pool.py"
 
 
 @rule(HangContext, 40)
@@ -16,12 +20,12 @@ def dead_worker(context: HangContext) -> Claim | None:
     missed = [(death, waiter) for death in deaths(context) if (waiter := _waiter(context, death))]
     if not missed:
         return None
-    death, waiter = missed[0]
+    death, waiter = min(missed, key=lambda pair: not _is_missed_by_its_pool(context, *pair))
     evidence = [f"{capital(death.who)} {_how_and_where(context, death)}."]
-    evidence += _other_deaths(context, [dead for dead, _ in missed])
+    evidence += _other_deaths(context, [death, *(dead for dead, _ in missed if dead is not death)])
     evidence.append(f"{context.describe(waiter)}, and no live thread can end that wait.")
     in_pool, confidence = waiter.is_in("pool-result"), death.confidence
-    if confidence == "confirmed" and not in_pool:
+    if confidence == "confirmed" and not _is_missed_by_its_pool(context, death, waiter):
         confidence = "likely"  # that the dead one was meant to end this very wait is an inference
     waits = [wait(context.name(waiter), f"{death.who} (dead)", awaited(waiter))]
     return Claim(
@@ -35,6 +39,24 @@ def dead_worker(context: HangContext) -> Claim | None:
         stacks=[death.frames, context.trail(waiter)],
         underlying=death.record,
     )
+
+
+def _is_missed_by_its_pool(context: HangContext, death: Death, waiter: ClassifiedThread) -> bool:
+    """Whether the wait is for a Pool's result, and the one that died was that Pool's."""
+    if not waiter.is_in("pool-result"):
+        return False
+    if any(frame.file.endswith(_POOL) for frame in death.frames):
+        return True
+    # It left no stack, but the task is lost if none of the live workers has one.
+    is_unplaced = death.kind == "process" and not death.frames
+    return is_unplaced and not any(map(_runs_a_pools_task, context.threads))
+
+
+def _runs_a_pools_task(thread: ClassifiedThread) -> bool:
+    for callee, caller in pairwise(thread.frames):
+        if caller.function == "worker" and caller.file.endswith(_POOL):
+            return not callee.file.endswith("/multiprocessing/queues.py")
+    return False
 
 
 def _how_and_where(context: HangContext, death: Death) -> str:
