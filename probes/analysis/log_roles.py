@@ -2,9 +2,12 @@
 teardown, or an error that the job survived."""
 
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import get_args
+
+from msgspec.structs import replace
 
 from probes import registry
 from probes.analysis.exceptions import causes
@@ -59,6 +62,10 @@ class Roles:
     """Where the last run begins, in each log that holds an earlier one."""
     earlier: LogEvent | None = None
     """A failure before the root that seems to be another run's, though no line starts a new one."""
+    unrelated: list[LogEvent] = field(default_factory=list)
+    """Lines of the kernel's or a scheduler's that nothing ties to the job. They have no role."""
+    unproven: list[LogEvent] = field(default_factory=list)
+    """Such lines that have a role only because they fit the job's end."""
 
 
 def meaning(event: LogEvent) -> LogEvent:
@@ -74,12 +81,13 @@ def _weight(mention: LogEvent) -> tuple[int, int]:
     return _MENTIONS_BY_WEIGHT.index(mention.kind), -len(mention.fields)
 
 
-def assign_roles(logs: list[Log]) -> Roles:
-    roles = Roles()
+def assign_roles(logs: list[Log], ignored: Sequence[LogEvent] = ()) -> Roles:
+    roles, left_out = Roles(), set(map(id, ignored))
     rated: list[tuple[Strength, LogEvent]] = []
     has_succeeded = False
     for log in logs:
-        start, events = last_run(log)
+        kept = [event for event in log.events if id(event) not in left_out]
+        start, events = last_run(replace(log, events=kept))
         roles.starts += [start] if start else []
         has_succeeded |= any(event.kind == "success" for event in events)
         rated += _LogRater(log, events, roles).rate()

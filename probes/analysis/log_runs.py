@@ -1,11 +1,12 @@
 """Tell the runs in one log apart, and the errors after which a run went on."""
 
+import signal
 from typing import get_args
 
 from probes.evidence.logs import ENOUGH_OUTPUT, Log, LogEvent, Remark, Symptom, Verdict
 
 # A process that dies redraws its progress bars once more, and its peers finish their step.
-_MIN_STEPS_AFTER_FATAL = 4
+MIN_STEPS_AFTER_FATAL = 4
 # A line about the error itself may name a step, as in "failed at batch 12".
 _MIN_STEPS_AFTER_ERROR = 2
 # A job may train on through its grace time: 30 s of a bar that is drawn ten times a second.
@@ -107,6 +108,20 @@ def is_outlived(event: LogEvent, log: Log) -> bool:
     return output >= (ENOUGH_OUTPUT if is_ending else 1) and not _precedes_its_buffer(event, log)
 
 
+def stops_one_step(request: LogEvent, events: list[LogEvent]) -> bool:
+    """Whether Slurm says only that it stops a step. That may be a helper's, beside the job."""
+    requests = [event for event in events if event.kind == request.kind]
+    return all("*** STEP " in event.text for event in requests)
+
+
+def _fails_untold(events: list[LogEvent]) -> bool:
+    """Whether a process fails of itself before anything shows that it was told to stop."""
+    first = next((event for event in filter(is_failure, events) if event.standing == "fatal"), None)
+    if not first or first.kind in STOP_REQUESTS:
+        return False
+    return _is_failure_of_its_own(first) and first.signal not in (signal.SIGTERM, signal.SIGKILL)
+
+
 def was_survived(event: LogEvent, log: Log, events: list[LogEvent]) -> bool:
     """Whether the job went on after an error."""
     if event.standing == "summary" or not (is_failure(event) or event.kind == "stacks"):
@@ -121,7 +136,9 @@ def was_survived(event: LogEvent, log: Log, events: list[LogEvent]) -> bool:
     if _precedes_its_buffer(event, log):
         return False
     if event.kind in STOP_REQUESTS and steps <= _MAX_STEPS_IN_GRACE:
-        later = (other for other in events if other.line > event.line)
-        return steps >= _MIN_STEPS_AFTER_FATAL and any(other.kind == "success" for other in later)
+        later = [other for other in events if other.line > event.line]
+        has_finished = any(other.kind == "success" for other in later)
+        went_on = has_finished or (stops_one_step(event, events) and _fails_untold(later))
+        return steps >= MIN_STEPS_AFTER_FATAL and went_on
     is_fatal = event.standing == "fatal" or event.kind == "exit"
-    return steps >= (_MIN_STEPS_AFTER_FATAL if is_fatal else _MIN_STEPS_AFTER_ERROR)
+    return steps >= (MIN_STEPS_AFTER_FATAL if is_fatal else _MIN_STEPS_AFTER_ERROR)

@@ -34,6 +34,8 @@ def cite(finding: Finding, context: LogContext, is_first: bool) -> None:
     elif finding.cause == "network-failure":
         facts["host"] = context.host
     finding.facts = {name: value for name, value in facts.items() if value not in (None, "")}
+    if any(event is unproven for unproven in context.roles.unproven):
+        finding.evidence.append("That line fits the job's end, but no id or time ties it to it.")
     if is_first:
         finding.evidence += _what_followed(context)
     finding.retry = may_succeed(finding)

@@ -61,6 +61,11 @@ def notes(evidence: Evidence, roles: Roles, has_findings: bool) -> list[str]:
             f"A script failed more than once, so the log seems to hold several runs. The failure "
             f"on {line_of(evidence, roles.earlier)} is then an earlier run's."
         )
+    if roles.unrelated:
+        remarks.append(
+            "Nothing ties to this job what the kernel or the scheduler says on "
+            f"{_quoted(evidence, roles.unrelated[-1])}"
+        )
     if roles.survived:
         first = min(roles.survived, key=lambda event: (not event.chain, event.file, event.line))
         which = "It is" if len(roles.survived) == 1 else "One is"

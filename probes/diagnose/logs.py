@@ -6,7 +6,8 @@ from typing import get_args
 from msgspec.structs import replace
 
 from probes.analysis.exceptions import as_uncaught
-from probes.analysis.log_roles import PROCESSOR_SIGNALS, Roles, Strength, assign_roles, meaning
+from probes.analysis.log_roles import PROCESSOR_SIGNALS, Roles, Strength, meaning
+from probes.analysis.log_ties import roles_of_the_job
 from probes.diagnose import log_notes
 from probes.diagnose.citations import cite
 from probes.diagnose.explainer import Explainer
@@ -35,7 +36,7 @@ _CRASH_SIGNALS = (*PROCESSOR_SIGNALS, signal.SIGABRT)
 def diagnose_logs(explainer: Explainer, report: Report) -> str:
     """Fills in a report's outcome, findings and notes. Returns the last words of the process that
     crashed, if the root cause is a crash."""
-    roles = assign_roles(explainer.evidence.logs)
+    roles = roles_of_the_job(explainer.evidence.logs)
     contexts = [LogContext(explainer.evidence, roles, event) for event in _to_explain(roles)]
     findings: dict[str, Finding] = {}
     for context in contexts[:_MAX_EXPLAINED]:

@@ -104,6 +104,11 @@ class LogEvent(Struct, kw_only=True, omit_defaults=True):
     """The scheduler's number for what printed it, which may be a launcher of many ranks."""
     host: Name = ""
     pid: int | None = None
+    job: Name = ""
+    """The id of the scheduler's job that it is about."""
+    time: int | None = None
+    """Its line's stamp, in seconds since the start of its year."""
+    is_from_the_kernel: bool = False
     signal: int = 0
     """For an exception that was ignored, the one by which it says that a worker ended."""
     fields: dict[str, str] = {}
@@ -131,5 +136,12 @@ class Log(Struct, kw_only=True, omit_defaults=True):
     """How many of its lines are ordinary output. Up to `ENOUGH_OUTPUT` count after each event."""
     last_progress: Quote | None = None
     last_line: Quote | None = None
+    has_own_lines: bool = False
+    """Whether any of its lines is not the kernel's. The next three fields come from those."""
+    job: Name = ""
+    """The id that it gives its job: the last one before its last progress, or else its first."""
+    last_at_work: int | None = None
+    """The last stamp up to its last progress, or else its first. See `LogEvent.time`."""
+    last_time: int | None = None
     damage: str = ""
     """Why the rest of it could not be read."""

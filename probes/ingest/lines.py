@@ -45,6 +45,8 @@ class Line(NamedTuple):
     number: int
     text: str
     origin: Origin
+    whole: str = ""
+    """With its prefixes, which may hold its time."""
 
 
 def without_colour(text: str) -> str:
@@ -64,9 +66,10 @@ def lines_in(text: str, first_line: int) -> Iterator[Line]:
             if len(part) > _MAX_LENGTH:
                 part = f"{part[: _MAX_LENGTH // 2]} ... {part[-_MAX_LENGTH // 2 :]}"
             while True:
+                whole = part
                 origin, part = _without_prefixes(part, launcher)
                 end = _end_of_line(part)
-                yield Line(number, part[:end].rstrip(), origin)
+                yield Line(number, part[:end].rstrip(), origin, whole)
                 launcher, part = origin, part[end:]
                 if not part:
                     break

@@ -5,8 +5,9 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import TextIO, get_args
 
-from probes.evidence.logs import ENOUGH_OUTPUT, Fault, Log, LogEvent, Quote, Symptom
+from probes.evidence.logs import ENOUGH_OUTPUT, Fault, Log, LogEvent, Quote, Symptom, Verdict
 from probes.evidence.report import Unavailable
+from probes.ingest import marks
 from probes.ingest.dumps import DumpReader
 from probes.ingest.excerpts import Block, excerpts
 from probes.ingest.lines import Line, Origin, lines_in, plain
@@ -65,6 +66,8 @@ class LogReader:
         self._non_finite: list[LogEvent] = []
         self._banner: tuple[str, Origin] | None = None
         self._output_wanted = self._last_blank = 0
+        self._job = self._victims_job = ""
+        """The last job that a line named, and the last that one of the kernel's did."""
         self._said: dict[tuple[object, ...], int] = {}
         """The line on which each message was last kept, since the last progress."""
 
@@ -109,6 +112,7 @@ class LogReader:
             stream.tracebacks.end_message()
             part = Part.NONE
         events = list(finder.events_in(line))
+        self._read_marks(line, events)
         exception = stream.tracebacks.event
         if self._log.output < self._output_wanted and self._is_output(line, part, events):
             self._log.output += 1
@@ -122,6 +126,30 @@ class LogReader:
         for event in events:
             self._place(event, stream, exception if part is not Part.NONE else None)
         self._last_words.append(Quote(line.number, line.text))
+
+    def _read_marks(self, line: Line, events: list[LogEvent]) -> None:
+        """Notes the time and the job of a line, in its events and in the log."""
+        log, time, job = self._log, marks.time_in(line.whole), marks.job_in(line.text)
+        if marks.is_from_the_kernel(line.text):
+            self._victims_job = job or self._victims_job
+            # A kill's words are also those of a failed allocation, which names no process.
+            events[:] = [event for event in events if event.kind == "oom-kill"] or events
+            for event in events:
+                event.is_from_the_kernel, event.time = True, time
+                if event.kind == "oom-kill":  # the line before it names the victim's cgroup
+                    event.job, self._victims_job = self._victims_job, ""
+            return
+        log.has_own_lines = True
+        self._job = job or self._job
+        for event in events:
+            event.job = self._job if event.standing == "summary" else job
+            event.time = time
+        if any(event.kind in get_args(Verdict) for event in events):
+            return
+        log.job = log.job or job
+        if time is not None:
+            log.last_time = time
+            log.last_at_work = time if log.last_at_work is None else log.last_at_work
 
     def _is_output(self, line: Line, part: Part, events: list[LogEvent]) -> bool:
         if part is Part.CONCLUSION or any(event.kind not in _IN_OUTPUT for event in events):
@@ -168,6 +196,7 @@ class LogReader:
         if step not in self._steps and label in self._labels:
             self._said.clear()
             log.progress += 1
+            log.last_at_work, log.job = log.last_time, self._job
             log.last_progress = Quote(line.number, line.text)
         self._steps.append(step)
         self._labels.add(label)

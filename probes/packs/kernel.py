@@ -3,6 +3,8 @@
 from probes.registry.pack import Pack
 from probes.registry.phrase import Phrase
 
+_PROCESS = r"(?P<program>[^\s\[\]]{0,15})\[(?P<pid>\d{1,9})\]"
+
 PACK = Pack(
     phrases=(
         Phrase(
@@ -13,13 +15,13 @@ PACK = Pack(
         ),
         Phrase(
             "signal",
-            r"\[(?P<pid>\d{1,9})\]: (?P<signal>segfault) at (?P<address>[\da-f]+) ip .* error \w+"
+            rf"{_PROCESS}: (?P<signal>segfault) at (?P<address>[\da-f]+) ip .* error \w+"
             r"(?: in (?P<library>[^\s\[]+))?",
             "fatal",
         ),
         Phrase(
             "signal",
-            r"traps: .*\[(?P<pid>\d{1,9})\] (?:trap )?(?P<signal>divide error|invalid "
+            rf"traps: .*?{_PROCESS} (?:trap )?(?P<signal>divide error|invalid "
             r"opcode|general protection)"
             r"(?:.* in (?P<library>[^\s\[]+))?",
             "fatal",

@@ -15,7 +15,7 @@ TERMINATION_LOG = "/dev/termination-log"
 
 # Slurm allows 30 s between SIGTERM and SIGKILL by default, and the report needs some of them.
 ANSWER_TIMEOUT_S = 5.0
-_FIELDS = r"\b(JobState|Reason|Restarts|PreemptTime|RunTime|TimeLimit)=(\S+)"
+_FIELDS = r"\b(JobState|Reason|FailedNode|Restarts|PreemptTime|RunTime|TimeLimit)=(\S+)"
 
 
 def scheduler_of(variables: Mapping[str, str]) -> Scheduler | None:
@@ -49,8 +49,11 @@ def ask(scheduler: Scheduler, variables: Mapping[str, str]) -> dict[str, str] | 
         except subprocess.TimeoutExpired:
             reason = "`scontrol show job` gave no answer in time"
         else:
+            # One task of an array has the array's id, and then all of them are listed.
+            records = re.split(r"\n(?=JobId=)", answer.stdout)
+            own = next((text for text in records if text.startswith(f"JobId={scheduler.job} ")), "")
             # The job's name comes before these, and may hold anything.
-            _, found, record = answer.stdout.rpartition(" JobState=")
+            _, found, record = own.rpartition(" JobState=")
             if found:
                 return dict(reversed(re.findall(_FIELDS, found + record)))
             reason = "`scontrol show job` failed"

@@ -70,8 +70,13 @@ def stopped_by_slurm(context: ExitContext) -> Claim | None:
         claim = _stop("out-of-memory", f"Slurm ended {job} at its memory limit.", LESS_MEMORY)
     elif state == "PREEMPTED" or record.get("PreemptTime", "None") != "None":
         claim = _stop("preempted", f"Slurm preempted {job}.", SAVE_AT_SIGTERM)
+    elif is_requeued and (node := record.get("FailedNode")):
+        claim = _stop("node-failure", f"Slurm stopped {job}, since {node} failed.", RESUME)
+        if restarts:  # the node may be the one that ended an earlier attempt
+            claim.confidence = "likely"
     elif is_requeued:
         claim = _stop("preempted", f"Slurm stopped {job}, to queue it again.", SAVE_AT_SIGTERM)
+        claim.confidence = "likely"  # a person's request, or a node's failure, may look the same
     elif state in ("COMPLETING", "CANCELLED"):
         summary = f"Slurm was ending {job} and gave no reason, as after `scancel`."
         claim = _stop("killed", summary, f"`sacct -j {host.scheduler.job}` says who cancelled it.")

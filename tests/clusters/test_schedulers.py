@@ -51,11 +51,18 @@ def test_a_preempted_job_is_to_be_retried_in_the_same_folder(stop_under_slurm, r
     for record, cause in [
         ({"JobState": "COMPLETING", "Reason": "TimeLimit"}, "time-limit"),
         ({"JobState": "COMPLETING", "Reason": "NodeDown", "Restarts": "1"}, "node-failure"),
+        ({"JobState": "COMPLETING", "FailedNode": "n3", "Restarts": "1"}, "node-failure"),
         ({"JobState": "COMPLETING", "Restarts": "1"}, "preempted"),
         ({"JobState": "RUNNING", "Restarts": "0"}, "killed"),
     ]:
         evidence.host.scheduler.record = record
         assert [finding.cause for finding in diagnose(evidence).findings] == [cause]
+
+
+def test_a_siblings_record_is_not_taken_for_the_jobs(stop_under_slurm):
+    sibling = "JobId=71 ArrayJobId=7 JobName=a JobState=OUT_OF_MEMORY Reason=OutOfMemory"
+    answer = f"echo '{sibling}'; echo '{RECORD.format('None')}'; echo '{sibling}'"
+    assert [finding.cause for finding in stop_under_slurm(answer).findings] == ["killed"]
 
 
 def test_with_no_answer_the_job_was_only_killed(stop_under_slurm):

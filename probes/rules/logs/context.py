@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from probes.analysis.log_roles import FAULTS, Roles, Strength, meaning
+from probes.analysis.log_runs import MIN_STEPS_AFTER_FATAL, stops_one_step
 from probes.analysis.wording import listed
 from probes.evidence import Evidence
 from probes.evidence.logs import Kind, LogEvent
@@ -105,6 +106,15 @@ class LogContext(Context):
         """At best "likely": a log shows a library's words, and never the state behind them."""
         is_weak = self.event is self.roles.root and self.roles.strength is Strength.LAST_WORDS
         return "possible" if is_weak else "likely"
+
+    @property
+    def confidence_of_verdict(self) -> Confidence:
+        """What a scheduler or the kernel states is "confirmed" if it is known to be of this job."""
+        event, unproven = self.event, set(map(id, self.roles.unproven))
+        if all(id(other) in unproven for other in self.alike):
+            return "likely"
+        went_on = self.evidence.logs[event.file].progress - event.progress >= MIN_STEPS_AFTER_FATAL
+        return "likely" if went_on and stops_one_step(event, self.roles.events) else "confirmed"
 
     @cached_property
     def threads(self) -> list[Thread]:
