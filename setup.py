@@ -14,17 +14,28 @@ from distutils.ccompiler import new_compiler
 from distutils.command.build_scripts import build_scripts
 from distutils.sysconfig import customize_compiler
 
+# A glibc before 2.36 can't read packed relocations, which some distributions make by default.
+PLAIN_RELOCATIONS = "-Wl,-z,nopack-relative-relocs"
+# A job's programs may use an older glibc than this machine's. Linking against libc.so would tie
+# each function to its version here, so libc comes in through the two libraries that held dlsym and
+# the threads until 2.34. A function with no version binds to the oldest that the program's has.
+ANY_GLIBC = [
+    "-nodefaultlibs",
+    "-Wl,--no-as-needed",
+    *("-l:libdl.so.2", "-l:libpthread.so.0", "-l:libc_nonshared.a", "-lgcc"),
+    PLAIN_RELOCATIONS,
+]
+
 
 def preloaded(name: str) -> Extension:
     """A library for LD_PRELOAD: built like an extension, but with no use of libpython."""
     return Extension(
         f"probes._{name}",
         sources=sorted(glob(f"probes/native/{name}/*.c")),
-        depends=sorted(glob(f"probes/native/{name}/*.h")),
-        libraries=["dl", "pthread"],
+        depends=["probes/native/old_glibc.h", *sorted(glob(f"probes/native/{name}/*.h"))],
         extra_compile_args=["-std=gnu11", "-Wextra", "-fvisibility=hidden", "-fexceptions"],
         # Bound at load: a signal handler must never enter the dynamic linker.
-        extra_link_args=["-Wl,-z,now"],
+        extra_link_args=["-Wl,-z,now", *ANY_GLIBC],
     )
 
 
@@ -36,7 +47,7 @@ def loader(name: str) -> Extension:
         sources=["probes/native/loader.c"],
         # On Arm, the stack protector would tie it to glibc's own dynamic loader.
         extra_compile_args=["-std=gnu11", "-Wextra", "-fno-stack-protector"],
-        extra_link_args=[f"-Wl,--auxiliary=$ORIGIN/{library}"],
+        extra_link_args=[f"-Wl,--auxiliary=$ORIGIN/{library}", PLAIN_RELOCATIONS],
     )
 
 

@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from probes.collect.linux.programs import is_static
 from probes.store import folder
+from probes.watch import inject
 
 SOURCE = r"""
 #include <stdio.h>
@@ -90,3 +92,29 @@ def test_what_is_not_static(tmp_path):
     loader = next(word for word in maps if os.path.basename(word).startswith("ld-"))
     for path in (sys.executable, loader, tmp_path / "script", tmp_path / "cut", tmp_path / "gone"):
         assert not is_static(str(path)), path
+
+
+@pytest.mark.parametrize("name", ["preload", "guard"])
+def test_our_libraries_ask_for_nothing_of_a_later_glibc(name):
+    with inject.library(name).open("rb") as file:
+        library = ELFFile(file)
+        symbols = {symbol.name for symbol in library.get_section_by_name(".dynsym").iter_symbols()}
+        needs = library.get_section_by_name(".gnu.version_r")
+        versions = [each.name for _, row in needs.iter_versions() for each in row] if needs else []
+    assert not [version for version in versions if version.startswith("GLIBC_2.3")]
+    assert not [symbol for symbol in symbols if symbol == "fstat" or "isoc23" in symbol]
+
+
+@pytest.mark.stress
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs x86-64's loader")
+def test_a_program_on_an_old_glibc_runs_and_is_watched(run, tmp_path):
+    create = ["micromamba", "create", "-qy", "-p", tmp_path / "old", "--override-channels"]
+    subprocess.run([*create, "-c", "conda-forge", "sysroot_linux-64=2.17"], check=True)
+    root = tmp_path / "old/x86_64-conda-linux-gnu/sysroot"
+    loader = [f"{root}/lib64/ld-linux-x86-64.so.2", "--library-path", f"{root}/lib64"]
+    report = run([*loader, f"{root}/usr/bin/getconf", "GNU_LIBC_VERSION"], guard_above=1024)
+    assert report.status == 0
+    (tmp_path / "crash.c").write_text("void _start(void) { *(volatile int *)0 = 0; }")
+    subprocess.run(["cc", "-nostdlib", "-pie", "crash.c", "-o", "crash"], cwd=tmp_path, check=True)
+    assert run([*loader, "./crash"]).findings[0].cause == "null-pointer"

@@ -24,7 +24,7 @@ static struct {
     void *(*memalign)(size_t, size_t);
     int (*posix_memalign)(void **, size_t, size_t);
     size_t (*usable_size)(void *);
-    bool is_resolved;
+    volatile bool is_resolved; /* the compiler assumes that dlsym never calls back here */
 } next = {.malloc = __libc_malloc,
           .calloc = __libc_calloc,
           .realloc = __libc_realloc,

@@ -10,7 +10,8 @@
  * Under --guard-writes-only the last page can be read.
  */
 #pragma once
-#define _GNU_SOURCE
+
+#include "../old_glibc.h"
 
 #include <stdbool.h>
 #include <stddef.h>

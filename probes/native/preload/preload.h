@@ -4,8 +4,9 @@
  * the same with the supervisor gone.
  */
 #pragma once
-#define _GNU_SOURCE
 #undef _FORTIFY_SOURCE /* its inline twins of write() and others would clash with our wrappers */
+
+#include "../old_glibc.h"
 
 #include <dlfcn.h>
 #include <errno.h>
