@@ -4,6 +4,7 @@ import logging
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -43,12 +44,13 @@ class Listener:
     def start(self) -> None:
         self._start_thread(self._accept_all)
 
-    def stop(self) -> None:
-        """Return once all that was sent so far has been dealt with."""
+    def stop(self, timeout: float) -> None:
+        """Return once all that was sent so far has been dealt with, or after `timeout`."""
         with suppress(OSError):  # it is closed if the listener has failed
             self._socket.shutdown(socket.SHUT_RD)  # queued connections can still be accepted
-        while self._threads:
-            self._threads[0].join()
+        deadline = time.monotonic() + timeout
+        while self._threads and (left := deadline - time.monotonic()) > 0:
+            self._threads[0].join(left)
             self._threads = [thread for thread in self._threads if thread.is_alive()]
 
     def _start_thread(self, work: Callable[..., None], *arguments: object) -> None:
@@ -64,9 +66,10 @@ class Listener:
                 kind, _, content = _receive(connection).partition(b"\n")
                 arguments = (connection, kind.decode(errors="replace"), content)
                 if kind in _SLOW_KINDS:
-                    self._start_thread(self._answer, *arguments)
-                else:
-                    self._answer(*arguments)
+                    with suppress(RuntimeError):  # with no thread to be had, the others must wait
+                        self._start_thread(self._answer, *arguments)
+                        continue
+                self._answer(*arguments)
 
     def _answer(self, connection: socket.socket, kind: str, content: bytes) -> None:
         with connection, self._recorder.probe(f"the {kind} probe"):

@@ -21,7 +21,7 @@ from probes.evidence.process import ProcessExit, Software, Uncaught
 from probes.evidence.report import Outcome, Report, Unavailable
 from probes.store import folder
 from probes.store.redact import Redactor
-from probes.watch import logs
+from probes.watch import logs, threads
 
 log = logging.getLogger(__name__)
 
@@ -178,9 +178,7 @@ class Recorder:
             with self.probe(name):
                 work(*arguments)
 
-        thread = threading.Thread(target=run, name=name, daemon=True)
-        thread.start()
-        return thread
+        return threads.start(name, run)
 
     def _encoded(self) -> bytes:
         """Returns the evidence as JSON, within the size cap.

@@ -56,6 +56,7 @@ class Session:
         self._signals: list[tuple[int, int]] = []
         self._stop = threading.Event()
         self._awaited_threads: list[threading.Thread] = []
+        self._is_watching_gpus = False
 
         home, recorded = variables.get("HOME", ""), recorded_variables(variables)
         run = machine.describe_run(job.command, job.pid, options, home, recorded)
@@ -97,6 +98,7 @@ class Session:
             self._monitor.observers.append(observer.observe)
 
     def start(self) -> None:
+        """Start the probes. Raises if we can't listen or sample; any other probe is only a loss."""
         recorder = self._recorder
         log.debug("watching process %d, with %r", self._job.pid, recorder.evidence.run.options)
         self._listener.start()
@@ -105,16 +107,21 @@ class Session:
         self._awaited_threads.append(
             recorder.start_probe("sampling", self._monitor.run, self._stop)
         )
-        self._awaited_threads.append(
-            recorder.start_probe("growth detection", self._leaks.run, self._stop)
-        )
-        # Not awaited: a check of a job that has ended is void.
-        recorder.start_probe("hang detection", self._stalls.run, self._stop)
-        self._gpus.start()
+        with recorder.probe("hang detection"):
+            # Not awaited: a check of a job that has ended is void.
+            recorder.start_probe("hang detection", self._stalls.run, self._stop)
+        with recorder.probe("growth detection"):
+            self._awaited_threads.append(
+                recorder.start_probe("growth detection", self._leaks.run, self._stop)
+            )
+        with recorder.probe("GPUs"):
+            self._gpus.start()
+            self._is_watching_gpus = True
         if self._ranks.host.placement.is_shared:
-            from probes.watch.peers import watch_peers
+            with recorder.probe("the other hosts"):
+                from probes.watch.peers import watch_peers
 
-            watch_peers(recorder, self._ranks.host, self._announce, self._end, self._stop)
+                watch_peers(recorder, self._ranks.host, self._announce, self._end, self._stop)
 
     def note_signals(self, signals: list[tuple[int, int]]) -> None:
         log.debug("received these signals, each with its sender: %s", signals)
@@ -142,10 +149,11 @@ class Session:
         """Wait for the probes, and return the final diagnosis, which is also stored."""
         with self._recorder.probe("stopping the probes"):
             self._stop.set()
-            self._listener.stop()
+            self._listener.stop(_STOP_TIMEOUT_S)
             self.signal_stacks.wait()
             self._scheduler.wait()
-            self._gpus.wait()
+            if self._is_watching_gpus:
+                self._gpus.wait()
             for thread in self._awaited_threads:
                 thread.join(_STOP_TIMEOUT_S)
             if not self._recorder.closed:

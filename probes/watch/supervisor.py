@@ -6,7 +6,6 @@ From a program that must go on afterwards, use `probes.api.run`.
 
 import os
 import signal
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from probes.evidence.failures import isolated
 from probes.evidence.options import ENDED_BY_HARNESS, WatchOptions
 from probes.evidence.report import Report, Unavailable
 from probes.store import folder
-from probes.watch import inherited, inject
+from probes.watch import inherited, inject, threads
 from probes.watch.channel import Channel
 from probes.watch.job import Job
 from probes.watch.relay import RELAYED, Relay
@@ -37,11 +36,13 @@ def supervise(
     options: WatchOptions,
     announce: Announce = lambda _: None,
     lifeline: int | None = None,
+    note_end: Callable[[int], None] = lambda _: None,
 ) -> Report:
     """Run `command` to its end, keep its evidence in the folder `out`, and return its diagnosis.
 
     The job is ended if the descriptor `lifeline` becomes readable. Raises UserError if the job
     can't be started. Once it runs nothing is raised, and the report has its true status.
+    Before the report is made, `note_end` gets that status as Popen gives it: -N for signal N.
     """
     inherited.reserve_closed_streams()
     given, descriptors = inherited.environment(), inherited.descriptors()
@@ -56,9 +57,13 @@ def supervise(
             inherited.release(descriptors)
         if lifeline is not None:
             with supervisor.isolated("cancelling"):
-                threading.Thread(target=_end_if_readable, args=(job, lifeline), daemon=True).start()
+                threads.start("cancelling", lambda: _end_if_readable(job, lifeline))
         supervisor.start_watching(job, channel, options, announce)
         supervisor.wait(job, relay)
+        if job.end_reason == "exited":
+            note_end(os.waitstatus_to_exitcode(job.wait_status or 0))
+        else:
+            note_end(ENDED_BY_HARNESS)
         return supervisor.finish(job)
 
 
