@@ -100,7 +100,17 @@ def run() -> NoReturn:
     except UserError as error:
         _refuse(str(error), _CANNOT_RUN_HERE if isinstance(error, CannotRunHere) else refused)
     except click.Abort:
-        sys.exit(_INTERRUPTED)
+        _die_of_interrupt()
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:  # the verb first showed what it had found
+            _die_of_interrupt()
+        raise
+
+
+def _die_of_interrupt() -> NoReturn:
+    """Have Python clean up and then die of SIGINT, which is what makes a shell leave its loop."""
+    sys.excepthook = lambda *_: None
+    raise KeyboardInterrupt from None
 
 
 def _refuse(message: str, status: int) -> NoReturn:

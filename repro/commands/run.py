@@ -1,7 +1,12 @@
 """`repro run`: watch any command."""
 
+import ctypes
+import functools
 import os
+import signal
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
@@ -13,6 +18,8 @@ from probes.support.errors import UserError
 from probes.watch.supervisor import supervise
 from repro.commands import fail_on, last_words, output
 from repro.commands.shared import watch_options
+
+_SET_DUMPABLE = 4
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -30,13 +37,17 @@ def command(
     if not words:
         raise UserError("there is nothing to run: write it as in `repro run -- python train.py`")
     report, placement = None, launchers.placement(words, os.environ)
+    statuses: list[int] = []
+    watch = functools.partial(
+        supervise, words, options=options, announce=_announce, note_end=statuses.append
+    )
     try:
         if out and placement.is_shared:
             from probes.store.hosts import claim
             from repro.commands.hosts import conclude
 
             own = claim(out, placement)
-            report = supervise(words, own.path, options, _announce)
+            report = watch(own.path)
             last_words.leave(report)
             last_words.leave(conclude(own, report))
             return
@@ -44,7 +55,7 @@ def command(
         suffix = f"-{os.uname().nodename.replace(os.sep, '-')}" if placement.is_shared else ""
         with output.evidence_folder(out, suffix) as evidence:
             _claim_alone(evidence, placement.attempt)
-            report = supervise(words, evidence, options, _announce)
+            report = watch(evidence)
             last_words.leave(report)
             if report.outcome != "ok" or report.notes or report.unavailable:
                 _show(report, evidence)
@@ -52,8 +63,29 @@ def command(
                 folder.empty(evidence)
     finally:
         # Neither a failure above nor one to flush a closed stream may change the job's status.
-        if report:
+        if report and report.status == 0:
             os._exit(fail_on.status(report, failing))
+        if statuses:
+            _end_with(statuses[0])
+
+
+def _end_with(status: int) -> NoReturn:
+    """Exit with a status, or die of signal N if it is -N, so that our parent sees the job's end.
+
+    A shell leaves a loop at Ctrl-C only if its child died of the signal.
+    """
+    if status >= 0:
+        os._exit(status)
+    number = -status
+    try:
+        # No core of ours may replace the job's. A limit on its size would not stop a piped one.
+        ctypes.CDLL(None).prctl(_SET_DUMPABLE, 0, 0, 0, 0)
+        with suppress(OSError):  # SIGKILL has no other action
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        signal.raise_signal(number)
+    finally:
+        os._exit(128 + number)  # a container's first process is immune to its own signals
 
 
 def _claim_alone(evidence: Path, attempt: tuple[int, ...]) -> None:

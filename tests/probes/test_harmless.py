@@ -50,7 +50,7 @@ def test_an_evidence_disk_that_is_full_costs_only_the_evidence(repro, scenario):
     """
     variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would keep it, cut short
     done = repro("run", "--out", "out", "--", sys.executable, "-c", job, env=variables)
-    assert (done.returncode, done.stdout) == (139, "worked\n")
+    assert (done.returncode, done.stdout) == (-11, "worked\n")
     assert "null-pointer" in done.stderr and "Unavailable: evidence" in done.stderr
     assert "Traceback" not in done.stderr
 

@@ -88,7 +88,7 @@ def test_a_crash_does_not_wait_for_probes_that_never_started(sabotaged, tmp_path
     crash = "import ctypes; ctypes.string_at(0)"
     harness = sabotaged("probes.watch.session.Session", "--out=out", sys.executable, "-c", crash)
     assert "unwatched" in harness.communicate(timeout=20)[1]  # it would wait for 30 s
-    assert harness.returncode == 128 + signal.SIGSEGV
+    assert harness.returncode == -signal.SIGSEGV
     assert load_report(tmp_path / "out").unavailable[0].probe == "watching the job"
 
 
@@ -104,3 +104,58 @@ def test_a_report_that_nobody_reads_leaves_the_status(start_repro):
     harness = start_repro("run", "-v", "--", sys.executable, "-c", "exit(7)", stderr=writing)
     os.close(writing)
     assert harness.wait() == 7
+
+
+# `repro`, where no thread starts after the first few: it is refused, or dies before it runs.
+FEW_THREADS = """\
+import itertools, sys, threading
+from probes.watch import threads
+threads._START_TIMEOUT_S = 0.5
+allowed, how, count = int(sys.argv.pop(1)), sys.argv.pop(1), itertools.count()
+real_start = threading.Thread.start
+def start(thread):
+    if next(count) >= allowed:
+        if how == "refused":
+            raise RuntimeError("can't start new thread")
+        thread._bootstrap = lambda: None
+    real_start(thread)
+threading.Thread.start = start
+from repro.__main__ import main
+main()
+"""
+
+
+@pytest.mark.parametrize(("allowed", "how"), [(1, "refused"), (3, "refused"), (1, "dies")])
+def test_it_exits_with_the_job_if_only_some_threads_start(start, tmp_path, allowed, how):
+    words = ["run", "--out=out", "sh", "-c", "exit 7"]
+    harness = start(sys.executable, "-c", FEW_THREADS, allowed, how, *words)
+    assert harness.wait(60) == 7
+    assert "thread" in load_report(tmp_path / "out").unavailable[0].reason
+
+
+def test_the_next_run_removes_a_killed_ones_folder_and_no_other(start_repro, repro):
+    job = ["run", "sh", "-c", "echo $REPRO_CHANNEL; read line"]
+    killed, alive = start_repro(*job), start_repro(*job)
+    abandoned, in_use = (harness.stdout.readline().strip() for harness in (killed, alive))
+    killed.kill()
+    killed.wait()
+    repro("run", "true")
+    assert not os.path.exists(abandoned)
+    assert os.path.exists(f"{in_use}/socket")
+    alive.communicate("\n")
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [("kill -INT $$", -2), ("kill -KILL $$", -9), ("kill -PIPE $$", -13), ("exit 130", 130)],
+)
+def test_a_parent_sees_the_end_that_the_job_had(repro, script, status):
+    assert repro("run", "sh", "-c", script).returncode == status
+
+
+def test_it_dumps_no_core_of_its_own(start):
+    script = 'ulimit -c "$(ulimit -Hc)"; exec "$@"'
+    job = ["sh", "-c", "ulimit -c 0; kill -ABRT $$"]
+    harness = start("sh", "-c", script, "sh", sys.executable, "-m", "repro", "run", *job)
+    ended = os.waitid(os.P_PID, harness.pid, os.WEXITED | os.WNOWAIT)
+    assert (ended.si_code, ended.si_status) == (os.CLD_KILLED, signal.SIGABRT)

@@ -1,12 +1,15 @@
 import json
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from probes.support.units import parse_duration
+from tests.support import wait_for
 
 STORED = Path(__file__).parent.parent / "probes" / "stored"
 NULL = [sys.executable, "-c", "import ctypes; ctypes.string_at(0)"]
@@ -44,7 +47,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(repro, tmp_path, words, sta
 
 def test_the_terminal_leads_with_the_cause_and_then_the_line(repro, scenario, tmp_path):
     done = repro("run", "--", *scenario("crashes", "wrapped_elements").command)
-    assert (done.returncode, done.stdout) == (139, "")
+    assert (done.returncode, done.stdout) == (-11, "")
     assert done.stderr.lstrip().startswith("Row 8,000,000 of a 9,000,000 x 300 float32 array")
     parts = ["index-overflow", "native().scale_row(", "2^32", "What to do"]
     assert sorted(parts, key=done.stderr.index) == parts
@@ -83,7 +86,7 @@ def test_decoys_with_our_names_change_nothing(repro, tmp_path, on_the_path):
         (tmp_path / f"{name}.py").write_text("MINE = True")
     job = [*NULL[:2], f"import engine; assert engine.MINE; {NULL[2]}"]
     variables = os.environ | ({"PYTHONPATH": str(tmp_path)} if on_the_path else {})
-    assert repro("run", "--out", "out", "--", *job, env=variables).returncode == 139
+    assert repro("run", "--out", "out", "--", *job, env=variables).returncode == -11
     report = json.loads((tmp_path / "out" / "report.json").read_text())
     assert (report["findings"][0]["cause"], report["unavailable"]) == ("null-pointer", [])
 
@@ -130,3 +133,13 @@ def test_the_shell_completes_verbs_cases_and_values(repro, typed, offered):
     asked = {"COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
     done = repro(env=os.environ | asked | {"_REPRO_COMPLETE": "bash_complete"})
     assert done.stdout == f"plain,{offered}\n"
+
+
+@pytest.mark.parametrize("words", ["bisect --param n=1..4 -- sleep 6{n}", "reduce -- sleep 60"])
+def test_ctrl_c_kills_a_search_with_its_signal(start_repro, words):
+    search = start_repro(*words.split())
+    process = psutil.Process(search.pid)
+    wait_for(process.children, "the first trial")
+    search.send_signal(signal.SIGINT)
+    assert "Traceback" not in search.communicate(timeout=60)[1]
+    assert search.returncode == -signal.SIGINT
