@@ -53,6 +53,16 @@ class Operand(Struct, omit_defaults=True):
     is_registered: bool = False
     """The model knows it as a parameter or a buffer, and moves it with itself."""
     assigned: SourceLocation | None = None
+    is_bystander: bool = False
+    """It was in sight, and did not go into the operation that failed."""
+    via: list[Name] = []
+    """What was done to it on its way into that operation, in order: the name of a method or an
+    attribute, `f()` if it was given to `f`, `+` for any arithmetic, `[]` if it was subscripted,
+    `key` if it subscripted something else, and `?` for what is not known."""
+    axis: int | None = None
+    """The axis that it indexes in the subscript that failed."""
+    counts_up: bool = False
+    """The row that has its greatest value rises to that in steps of one."""
 
 
 class Layer(Struct, omit_defaults=True):
@@ -93,6 +103,15 @@ class Sample(Struct):
     index: int | None
 
 
+class Loader(Struct):
+    """The DataLoader of the loop that failed."""
+
+    name: Name
+    batch_size: int
+    drops_last: bool
+    assigned: SourceLocation | None
+
+
 class File(Struct, omit_defaults=True):
     path: Name
     size: int
@@ -121,6 +140,8 @@ class Volume(Struct):
     free_inodes: int | None
     path: Name
     """The file on it that the frames had; empty if it is only one that jobs often write to."""
+    is_written: bool = True
+    """The process had a file on it open for writing."""
 
 
 class Component(Struct, omit_defaults=True):
@@ -158,6 +179,8 @@ class Access(Struct, omit_defaults=True):
     """The line that does it, and then that thread's stack."""
     is_set_aside: bool = False
     """That thread's variables hold the attribute, to put it back later."""
+    has_run: bool | None = True
+    """Whether that thread has been through the line yet; None if its frames don't tell."""
 
 
 class MissingAttribute(Struct):
@@ -186,3 +209,6 @@ class Inspection(Struct, omit_defaults=True):
     missing_attribute: MissingAttribute | None = None
     accesses: list[Access] = []
     receiver: Receiver | None = None
+    loader: Loader | None = None
+    is_raised: bool = False
+    """A `raise` or an `assert` in Python made the exception, and no failing call of native code."""

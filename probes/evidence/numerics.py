@@ -55,6 +55,8 @@ class Operation(Struct, omit_defaults=True):
     output: Value | None = None
     was_kept: bool = False
     """Its result was seen in a variable."""
+    sample: int | None = None
+    """The index that a data set was being asked for. With numpy, `output` is then that sample."""
 
 
 class Onset(Struct, omit_defaults=True):

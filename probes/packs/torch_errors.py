@@ -1,6 +1,11 @@
 """PyTorch's exceptions for bad shapes, indices, devices, files and values."""
 
+from probes.analysis.wording import capital, headline
 from probes.registry.pack import Condition, Message, Pack
+from probes.registry.rule import Claim, rule
+from probes.rules.errors.context import ExceptionContext
+from probes.rules.errors.operands import layer_name, shape_text
+from probes.rules.errors.shapes import shape_mismatch
 
 _TYPES = ("RuntimeError", "ValueError", "IndexError", "AssertionError", "TypeError")
 
@@ -18,7 +23,9 @@ _PATTERNS: dict[Condition, tuple[str, ...]] = {
         r"^Given (groups=\d+|transposed=\d+|normalized_shape=|input size: )",
         r"^(\w+: )?[Ee]xpected (input to be )?\dD( \(unbatched\))? (or \dD|input)",
         r"^running_mean should contain \d+ elements|^Expected weight to be a vector of size",
-        r"^Expected more than 1 value per channel|^Calculated padded input size per channel",
+        r"^Expected more than 1 value per channel when training, got input size "
+        r"(torch\.Size\()?\[(?P<lone_sample>[\d, ]+)\]",
+        r"^Calculated padded input size per channel",
         r"^input\.size\(-1\) must be equal to input_size|^Expected hidden(\[\d\])? size",
         r"^input has inconsistent input_size|^For (un)?batched \d-D input, hx",
         r"^was expecting embedding dimension of|^Expected key_padded_mask\.shape",
@@ -80,3 +87,36 @@ PACK = Pack(
         Message("non-finite", "", ("_LinAlgError",)),
     )
 )
+
+
+@rule(ExceptionContext, shape_mismatch.priority - 1)
+def batch_of_one(context: ExceptionContext) -> Claim | None:
+    """Batch normalisation needs two values of each channel to train on. No operand is misshapen."""
+    reported = context.reported("bad-shape")
+    sizes = reported and reported.message.groupdict().get("lone_sample")
+    if not reported or not sizes:
+        return None
+    shape = [int(size) for size in sizes.split(",")]
+    layer, loader = reported.seen.layer, reported.seen.loader
+    who = capital(layer_name(layer)) if layer else "A normalisation"
+    claim = Claim(
+        "shape-mismatch",
+        "confirmed",
+        f"{who} can't train on a batch of one sample, and got shape {shape_text(shape)}.",
+        [f"It failed with {headline(reported.error)}"],
+        "If this is an epoch's last batch, give its DataLoader drop_last=True. If the model is "
+        "only predicting, call eval() on it first. To train on single samples, use LayerNorm.",
+        {"module": layer and layer.path, "shape": shape},
+    )
+    if loader and loader.batch_size == 1:
+        claim.evidence.append(f"The loop draws from `{loader.name}`, whose batch_size is 1.")
+        claim.advice = "Raise batch_size or use LayerNorm. To only predict, call eval() first."
+    elif loader and not loader.drops_last:
+        claim.evidence.append(
+            f"The loop draws batches of {loader.batch_size} from `{loader.name}`, which keeps a "
+            "last batch that is shorter."
+        )
+    else:
+        return claim
+    claim.related = [loader.assigned] if loader.assigned else []
+    return claim

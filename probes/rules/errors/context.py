@@ -53,7 +53,14 @@ class ExceptionContext(Context):
     def is_users_own(self, error: Error) -> bool:
         """Whether a `raise` in the job's own code made it. What that says is no evidence."""
         raiser = error.frames[:1]
-        return self.user_code.is_in(raiser) and exceptions.is_raise_statement(raiser[0].source)
+        if not self.user_code.is_in(raiser):
+            return False
+        is_raised = bool(error.inspection and error.inspection.is_raised)
+        return is_raised or exceptions.is_raise_statement(raiser[0].source)
+
+    def errno(self, error: Error) -> int | None:
+        """Returns an exception's error number, unless the job made that up itself."""
+        return None if self.is_users_own(error) else error.errno
 
     def message(self, error: Error, *conditions: Condition) -> re.Match[str] | None:
         """Returns a library's words for a condition in an exception."""

@@ -6,9 +6,14 @@ from probes.analysis.wording import headline, listed
 from probes.evidence.inspection import Inspection, Operand
 from probes.registry.rule import Claim, rule
 from probes.rules.errors.context import ExceptionContext
-from probes.rules.errors.operands import assignments, layer_name, operand_name
+from probes.rules.errors.operands import assignments, involved, layer_name, operand_name
 
 _MAX_LISTED = 4
+# What comes of a tensor through one of these says nothing of where the tensor is.
+_LEAVE_THE_DEVICE = {
+    *("to", "cuda", "cpu", "type", "type_as", "numpy", "item", "tolist"),
+    *("shape", "size", "dim", "ndim", "numel", "dtype", "device", "key", "?"),
+}
 
 
 @rule(ExceptionContext, 290)
@@ -17,9 +22,10 @@ def device_mismatch(context: ExceptionContext) -> Claim | None:
     if not reported:
         return None
     seen = reported.seen
-    tensors = [operand for operand in seen.operands if operand.device]
+    tensors = [operand for operand in involved(seen) if _brings_its_device(operand)]
     home = _home(seen, tensors)
     strays = [tensor for tensor in tensors if tensor.device != home]
+    strays = [stray for stray in strays if not stray.via] or strays
     tensors = [tensor for tensor in tensors if _is_known(tensor)] or tensors
     evidence = [f"It failed with {headline(reported.error)}"]
     if places := [f"{operand_name(tensor)} is on {tensor.device}" for tensor in tensors]:
@@ -47,6 +53,15 @@ def device_mismatch(context: ExceptionContext) -> Claim | None:
         {**facts, "stray": stray.holder or stray.name, "module": seen.layer and seen.layer.path},
         assignments(stray, seen.layer if stray.holder else None)[:1],
     )
+
+
+def _brings_its_device(operand: Operand) -> bool:
+    """Whether a tensor reached the operation on its own device, and that can be the wrong one."""
+    if operand.device == "cpu" and (operand.indexes or not operand.shape):
+        return False  # any device takes an index or a single number from the host
+    if any(step in _LEAVE_THE_DEVICE or step.endswith("()") for step in operand.via):
+        return False
+    return bool(operand.device)
 
 
 def _is_known(tensor: Operand) -> bool:

@@ -1,5 +1,6 @@
 """corrupt-file: a file that was being read is cut short, empty, or something else altogether."""
 
+import errno
 import os
 import re
 
@@ -39,7 +40,7 @@ _ADVICE = {
 @rule(ExceptionContext, 220)
 def corrupt_file(context: ExceptionContext) -> Claim | None:
     for error, seen in context.inspected:
-        for file in seen.files:
+        for file in _nearest(seen.files):
             state = _state(file)
             if state and _was_reading(context, error, file):
                 return _explain(file, state, error)
@@ -51,13 +52,20 @@ def corrupt_file(context: ExceptionContext) -> Claim | None:
     if not files and context.inspected:  # the bytes came from somewhere else
         return None
     subject, facts = "A file", {}
-    if files:
+    if len({file.path for file in files if file.function == files[0].function}) == 1:
         subject, facts = _name(files[0]), _facts(files[0], "damaged")
         begins = _FORMATS.get(files[0].format, "no format that we know")
         evidence.append(f"It holds {size(files[0].size)}, and begins as {begins}.")
     summary = f"{subject} is damaged, or is not in the format that its reader expects."
     advice = f"First check that this is the right reader for it. {_WRITE_SAFELY}"
     return Claim("corrupt-file", "likely", summary, evidence, advice, facts)
+
+
+def _nearest(files: list[File]) -> list[File]:
+    """Returns the file that the reader had, and none of those that only its callers have. Of
+    several that it had, any may be the one that it failed on, unless all are damaged."""
+    nearest = [file for file in files if file.function == files[0].function]
+    return nearest if all(map(_state, nearest)) else []
 
 
 def _name(file: File) -> str:
@@ -83,6 +91,8 @@ def _was_reading(context: ExceptionContext, error: Error, file: File) -> bool:
         return False
     if context.message(error, "unreadable-file"):
         return True
+    if error.errno not in (None, errno.EINVAL):  # the system refused, whatever the content
+        return False
     if not file.is_on_line or context.is_users_own(error):
         return False
     if file.format in ("lfs-pointer", "html"):

@@ -1,12 +1,20 @@
 """index-out-of-range: an id, a label or a position lies outside the table that it selects from."""
 
+import math
 from typing import NamedTuple
 
 from probes.analysis.wording import capital, headline
 from probes.evidence.inspection import Extreme, Layer, Operand
 from probes.registry.rule import Claim, rule
 from probes.rules.errors.context import ExceptionContext, Reported
-from probes.rules.errors.operands import assignments, layer_name, operand_name
+from probes.rules.errors.operands import assignments, involved, layer_name, operand_name
+
+# An index that went through only these still has its values.
+_KEEP_VALUES = {
+    *("view", "reshape", "flatten", "ravel", "squeeze", "unsqueeze", "expand", "expand_as", "t"),
+    *("T", "long", "int", "astype", "to", "cpu", "numpy", "tolist", "contiguous", "clone", "copy"),
+    *("detach", "data", "int()", "tensor()", "as_tensor()", "from_numpy()", "array()", "asarray()"),
+}
 
 
 class _Lookup(NamedTuple):
@@ -37,28 +45,52 @@ def _number(reported: Reported, group: str) -> int | None:
 
 
 def _failed_lookup(reported: Reported, is_label: bool) -> _Lookup | None:
-    """Returns the innermost index that has a value outside its table."""
+    """Returns the index that the failing operation took and that lies outside its table. Where
+    two may, neither is named."""
     said_index, said_size = _number(reported, "index"), _number(reported, "size")
-    operands = reported.seen.operands
-    # The job's own array says more than a library's copy, if the message shows it to be the one.
-    order = [operand for operand in operands if operand.is_named and said_index is not None]
-    order += [operand for operand in operands if operand.in_library or operand.indexes]
-    for index in (*order, *operands):
-        if not index.least or not index.greatest:
+    operands = involved(reported.seen)
+    table = _table(operands, said_size)
+    lookups = []
+    for index in operands:
+        if index is table or not index.least or not index.greatest:
+            continue
+        if not _KEEP_VALUES.issuperset(index.via):
             continue
         if said_index is not None and not index.least.value <= said_index <= index.greatest.value:
             continue
-        table = _table(index, operands, said_size)
-        size = said_size
-        if size is None and table and _implies_size(table):
-            size = table.shape[1] if is_label and len(table.shape) > 1 else table.shape[0]
+        size = _size(index, table, is_label, said_size)
         if size is None:
             continue
         if index.greatest.value >= size and (said_index or 0) >= 0:
-            return _Lookup(index, index.greatest, table, size)
-        if index.least.value < 0 and said_index in (None, index.least.value):
-            return _Lookup(index, index.least, table, size)
+            lookups.append(_Lookup(index, index.greatest, table, size))
+        elif index.least.value < 0 and said_index in (None, index.least.value):
+            lookups.append(_Lookup(index, index.least, table, size))
+    if any(lookup.operand.indexes for lookup in lookups):  # and not the value being stored
+        lookups = [lookup for lookup in lookups if lookup.operand.indexes]
+    is_measured = table is not None and all(lookup.operand.axis is not None for lookup in lookups)
+    if not lookups or (len(lookups) > 1 and not is_measured):
+        return None
+    return _by_the_jobs_name(lookups[0], reported.seen.operands)
+
+
+def _table(operands: list[Operand], size: int | None) -> Operand | None:
+    """Returns what was looked up in. A subscript and a function such as `gather` have it first."""
+    for table in operands:
+        if table.via or table.indexes or not table.shape:
+            continue
+        is_alone = len(operands) == 1 and size is None
+        return table if size in (None, *table.shape) and not is_alone else None
     return None
+
+
+def _size(index: Operand, table: Operand | None, is_label: bool, said: int | None) -> int | None:
+    """Returns how many entries an index selects from, or None if the message is about another."""
+    if table and index.axis is not None and -len(table.shape) <= index.axis < len(table.shape):
+        size = table.shape[index.axis]
+        return size if said in (None, size) else None
+    if said is None and table and _implies_size(table):
+        return table.shape[1] if is_label and len(table.shape) > 1 else table.shape[0]
+    return said
 
 
 def _implies_size(table: Operand) -> bool:
@@ -66,18 +98,27 @@ def _implies_size(table: Operand) -> bool:
     return bool(table.device) or (table.is_named and not table.dtype)
 
 
-def _table(index: Operand, operands: list[Operand], size: int | None) -> Operand | None:
-    """Returns what the line subscripts with an index, or else the array that a call has too."""
-    if index.indexes:
-        tables = [operand for operand in operands if operand.name == index.indexes]
-    else:
-        tables = [operand for operand in operands if operand.in_library] or operands
-        tables = [table for table in tables if not table.greatest or not table.in_library]
-        tables.sort(key=lambda operand: operand.greatest is not None)
-    for table in tables:
-        if table is not index and table.shape and size in (None, *table.shape):
-            return table
-    return None
+def _by_the_jobs_name(lookup: _Lookup, operands: list[Operand]) -> _Lookup:
+    """The job's own array says more than a library's copy of it."""
+    if lookup.operand.is_named:
+        return lookup
+    for own in operands:
+        if own.is_named and own.least and own.greatest and _marks(own) == _marks(lookup.operand):
+            bad = own.greatest if lookup.bad is lookup.operand.greatest else own.least
+            return lookup._replace(operand=own, bad=bad)
+    return lookup
+
+
+def _marks(index: Operand) -> list[int]:
+    """Returns what stays the same in a copy of any shape: the count, and each extreme with its
+    offset."""
+    marks = [math.prod(index.shape)]
+    for extreme in filter(None, (index.least, index.greatest)):
+        offset = 0
+        for position, length in zip(extreme.position, index.shape, strict=True):
+            offset = offset * length + position
+        marks += [extreme.value, offset]
+    return marks
 
 
 def _explain(lookup: _Lookup, reported: Reported, is_label: bool) -> Claim:
@@ -95,7 +136,17 @@ def _explain(lookup: _Lookup, reported: Reported, is_label: bool) -> Claim:
     evidence = [f"The valid values are 0 to {size - 1}."] if size else []
     if index.shape and index.least and index.greatest:
         evidence.append(f"Those in {name} run from {index.least.value} to {index.greatest.value}.")
-    starts_at_one = _starts_at_one(lookup)
+    is_positions = index.counts_up and bad is index.greatest and not is_label
+    starts_at_one = _starts_at_one(lookup) and not is_positions
+    advice = _advice(lookup, starts_at_one)
+    if is_positions:
+        length = bad.position[-1] + 1
+        room = max(length - (bad.value + 1 - size), 0)
+        evidence.append(f"They count up one by one, as the positions in a sequence of {length} do.")
+        advice = (
+            f"There is room for {room:,} positions. Truncate or split what is longer, or build "
+            "this table for the greatest length."
+        )
     if starts_at_one:
         evidence.append(f"The {'labels' if is_label else 'values'} seem to start at 1.")
     is_in_layer = layer and table and table.in_library and table.holder
@@ -104,7 +155,7 @@ def _explain(lookup: _Lookup, reported: Reported, is_label: bool) -> Claim:
         "confirmed",
         f"{capital(holds)}, but {limit}.",
         evidence,
-        _advice(lookup, starts_at_one),
+        advice,
         {
             "index": bad.value,
             "position": bad.position,
@@ -138,7 +189,10 @@ def _starts_at_one(lookup: _Lookup) -> bool:
 
 def _advice(lookup: _Lookup, starts_at_one: bool) -> str:
     if starts_at_one:
-        return "Subtract 1 from them, or map them to 0, 1, 2 and so on when they are loaded."
+        return (
+            "Subtract 1 from them, or map them to 0, 1, 2 and so on when they are loaded. If 0 is "
+            "in use too, the table needs one more entry."
+        )
     if lookup.bad.value < 0:
         return "If it stands for padding or a missing value, mask it out before this line."
     if not lookup.operand.shape:
@@ -153,7 +207,7 @@ def _by_message(reported: Reported) -> Claim:
     index, size = _number(reported, "index"), _number(reported, "size")
     layer = reported.seen.layer
     evidence = [f"It failed with {headline(reported.error)}"]
-    for operand in reported.seen.operands:
+    for operand in involved(reported.seen):
         if operand.shape and operand.least and operand.greatest:
             span = f"from {operand.least.value} to {operand.greatest.value}"
             evidence.append(f"The values in {operand_name(operand)} run {span}.")

@@ -51,9 +51,15 @@ def oom_killer(context: ExitContext) -> Claim | None:
             f"The job's peak was {size(context.evidence.peak_memory)}; the nearest limit was "
             f"{nearest.name}, {size(nearest.bytes)}."
         )
+    # The counter names no victim, so it must have room for each process that ended this way.
+    victims = [
+        exit for exit in context.evidence.exits if exit.signal == signal.SIGKILL and not exit.sender
+    ]
+    if len(victims) > rise:
+        evidence.append(f"{len(victims)} of the job's processes took SIGKILL, so not all from it.")
     return Claim(
         "out-of-memory",
-        "confirmed" if counter == "cgroup" else "likely",
+        "confirmed" if counter == "cgroup" and len(victims) <= rise else "likely",
         f"The kernel's out-of-memory killer ended {context.process_name(context.exit.process)}.",
         evidence,
         LESS_MEMORY,

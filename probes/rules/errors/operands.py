@@ -1,6 +1,6 @@
 """The words by which findings call operands and layers."""
 
-from probes.evidence.inspection import Layer, Operand
+from probes.evidence.inspection import Inspection, Layer, Operand
 from probes.evidence.report import SourceLocation
 
 
@@ -11,6 +11,11 @@ def shape_text(shape: list[int]) -> str:
 
 def operand_name(operand: Operand) -> str:
     return f"`{operand.holder or operand.name}`"
+
+
+def involved(seen: Inspection) -> list[Operand]:
+    """Returns the operands that went into the operation that failed."""
+    return [operand for operand in seen.operands if not operand.is_bystander]
 
 
 def layer_name(layer: Layer) -> str:

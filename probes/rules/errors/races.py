@@ -62,6 +62,7 @@ def _race(context: ExceptionContext, error: Error, seen: Inspection) -> _Race | 
     others = [access for access in seen.accesses if access.thread]
     if seen.missing_attribute:
         return _took_attribute(others, seen.missing_attribute.is_back)
+    others = [access for access in others if access.has_run is not False]
     if context.message(error, "changed-in-iteration"):
         return _changed_size(seen)
     if context.message(error, "used-none"):
@@ -81,21 +82,28 @@ def _only_shared(accesses: list[Access], confidence: Confidence) -> _Race | None
 
 def _took_attribute(others: list[Access], is_back: bool) -> _Race | None:
     for access in others:
-        if access.kind == "deletes":
-            return access, "confirmed" if is_back or access.is_set_aside else "likely"
+        if access.kind == "deletes" and access.has_run is not False:
+            if is_back or access.is_set_aside:
+                return access, "confirmed"
+            return access, "likely" if access.has_run else "possible"
     for access in others:
-        if is_back or access.kind == "assigns":
-            return access, "confirmed" if is_back else "likely"
-    return None
+        if access.kind in ("assigns", "sets-none"):  # it has yet to set it, or has just done so
+            return access, "confirmed" if is_back and access.has_run is not False else "likely"
+    return _only_shared(others, "possible") if is_back else None
 
 
 def _changed_size(seen: Inspection) -> _Race | None:
-    resizing = list(filter(_can_resize, seen.accesses))
-    if any(not access.thread for access in resizing):  # the loop does it itself
+    own = [access for access in seen.accesses if not access.thread]
+    if any(map(_can_resize, own)):  # the loop does it itself
         return None
-    if resizing:
-        return resizing[0], "confirmed" if resizing[0].kind in _ITEM_WRITES else "likely"
-    return _only_shared(seen.accesses, "possible")
+    others = [access for access in seen.accesses if access.thread and access.has_run is not False]
+    resizing = list(filter(_can_resize, others))
+    if any(access.kind == "uses" for access in own):  # or a function that it calls may
+        return (resizing[0], "possible") if resizing and resizing[0].has_run else None
+    for access in resizing:
+        if access.has_run:
+            return access, "confirmed" if access.kind in _ITEM_WRITES else "likely"
+    return (resizing[0], "possible") if resizing else _only_shared(others, "possible")
 
 
 def _can_resize(access: Access) -> bool:
@@ -108,7 +116,7 @@ def _can_resize(access: Access) -> bool:
 def _set_to_none(others: list[Access]) -> _Race | None:
     for access in others:
         if access.kind == "sets-none" and access.lines[0].function not in _INITIALISERS:
-            return access, "likely"
+            return access, "likely" if access.has_run else "possible"
     return None
 
 
@@ -118,7 +126,7 @@ def _removed_item(others: list[Access], error: Error) -> _Race | None:
     is_spelt_out = error.type == "KeyError" and error.frames and key in error.frames[0].source
     for access in others:
         if access.kind == "removes-items" and (not is_spelt_out or key in access.lines[0].source):
-            return access, "likely"
+            return access, "likely" if access.has_run else "possible"
     return None
 
 

@@ -21,7 +21,7 @@ def fd_exhaustion(context: ExceptionContext) -> Claim | None:
     is_full = held is not None and held.count >= held.limit * _NEARLY_ALL - _CLOSED_MEANWHILE
     refused = [error for error in context.causes if _had_no_descriptor(context, error)]
     lost = [error for error in context.causes if context.message(error, "lost-descriptor")]
-    failed_calls = [error for error in context.causes if "OSError" in (error.type, *error.bases)]
+    failed_calls = [error for error in context.causes if _is_unexplained_call(context, error)]
     if not (refused or lost or (is_full and failed_calls)):
         return None
     claim = Claim(
@@ -42,8 +42,14 @@ def fd_exhaustion(context: ExceptionContext) -> Claim | None:
     return claim
 
 
+def _is_unexplained_call(context: ExceptionContext, error: Error) -> bool:
+    """Whether it is an OSError that gives no other reason, such as a missing file."""
+    is_open = error.errno in (None, errno.EMFILE, errno.ENFILE)
+    return is_open and "OSError" in (error.type, *error.bases)
+
+
 def _had_no_descriptor(context: ExceptionContext, error: Error) -> bool:
-    by_number = error.errno in (errno.EMFILE, errno.ENFILE)
+    by_number = context.errno(error) in (errno.EMFILE, errno.ENFILE)
     return by_number or bool(context.message(error, "no-descriptors"))
 
 
@@ -53,7 +59,10 @@ def failed_allocation(context: ExceptionContext) -> Claim | None:
         message = context.message(error, "no-memory", "no-device-memory")
         # An exception that came as text has lost its bases.
         is_its_type = any(name.endswith("MemoryError") for name in (error.type, *error.bases))
-        if message or is_its_type or error.errno == errno.ENOMEM:
+        # The allocator's is never made by a `raise`, which may be about any pool or quota.
+        if context.is_users_own(error) or (error.inspection and error.inspection.is_raised):
+            is_its_type = False
+        if message or is_its_type or context.errno(error) == errno.ENOMEM:
             return _explain_allocation(context, error, _requested_bytes(message))
     return None
 
@@ -71,7 +80,7 @@ def _explain_allocation(context: ExceptionContext, error: Error, requested: int 
             f"The process held {size(memory.resident)}, in {size(memory.address_space)} of address "
             "space, when it ended."
         )
-    limit, name = min(_limits(context, error), default=(None, ""))
+    limit, name = min(_limits(context, error, requested), default=(None, ""))
     summary = f"An allocation of {size(requested)} failed" if requested else "An allocation failed"
     summary += f"; the limit is {size(limit)}, set by {name}." if limit else "."
     advice = "Hold less at once (smaller batches, a narrower dtype, chunks), or raise the limit."
@@ -84,16 +93,25 @@ def _explain_allocation(context: ExceptionContext, error: Error, requested: int 
     return Claim("out-of-memory", "confirmed", summary, evidence, advice, facts)
 
 
-def _limits(context: ExceptionContext, error: Error) -> list[tuple[int, str]]:
+def _limits(
+    context: ExceptionContext, error: Error, requested: int | None
+) -> list[tuple[int, str]]:
     """Returns the size and name of each limit that can have refused the request."""
     if context.message(error, "no-device-memory"):
         return []
-    if memory := context.uncaught.memory:
-        own = ((memory.address_limit, "RLIMIT_AS (ulimit -v)"), (memory.data_limit, "RLIMIT_DATA"))
-        if set_limits := [(limit, name) for limit, name in own if limit]:
-            return set_limits
+    memory, own = context.uncaught.memory, []
+    if memory:
+        both = (memory.address_limit, "RLIMIT_AS (ulimit -v)"), (memory.data_limit, "RLIMIT_DATA")
+        own = [(limit, name) for limit, name in both if limit]
     limits = context.evidence.limits_of_the_system
-    return [(limit.bytes, limit.name) for limit in limits if limit.kind == "tree"]
+    shared = [(limit.bytes, limit.name) for limit in limits if limit.kind == "tree"]
+    if not requested:
+        return own or shared
+    needed = requested + (memory.address_space if memory else 0)
+    for candidates in (own, shared):
+        if passed := [(limit, name) for limit, name in candidates if needed > limit]:
+            return passed
+    return own  # some of what it held was freed as the exception unwound
 
 
 @rule(EndContext, 100)

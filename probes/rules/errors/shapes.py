@@ -6,7 +6,7 @@ from probes.analysis.wording import capital, headline, listed
 from probes.evidence.inspection import Layer, Operand, StateKeys
 from probes.registry.rule import Claim, rule
 from probes.rules.errors.context import ExceptionContext, Reported
-from probes.rules.errors.operands import assignments, layer_name, operand_name, shape_text
+from probes.rules.errors.operands import assignments, involved, layer_name, operand_name, shape_text
 from probes.support.units import counted
 
 _MAX_LISTED = 4
@@ -21,9 +21,19 @@ def shape_mismatch(context: ExceptionContext) -> Claim | None:
     if seen.keys and any(seen.keys.counts):
         return _saved_weights(seen.keys)
     layer = seen.layer
-    if layer and layer.input and layer.size in sizes and _received(layer) != layer.size:
+    if layer and layer.input and _is_about_input(layer, involved(seen), sizes):
         return _wrong_input(layer, layer.input)
     return _unfit_operands(reported, sizes)
+
+
+def _is_about_input(layer: Layer, operands: list[Operand], sizes: set[int]) -> bool:
+    """Whether the library complains of the size that a layer got, beside the one that it wants."""
+    received = _received(layer)
+    if layer.size not in sizes or received == layer.size:
+        return False
+    return received is None or (
+        received in sizes and any(received in operand.shape for operand in operands)
+    )
 
 
 def _received(layer: Layer) -> int | None:
@@ -59,45 +69,42 @@ def _wrong_input(layer: Layer, shape: list[int]) -> Claim:
 def _unfit_operands(reported: Reported, sizes: set[int]) -> Claim:
     """`sizes` are the numbers in the library's message."""
     layer = reported.seen.layer
-    arrays = [operand for operand in reported.seen.operands if operand.dtype and operand.shape]
-    suspects = _suspects(arrays, sizes)
-    shapes = [f"{operand_name(array)} has shape {shape_text(array.shape)}" for array in suspects]
+    arrays = [operand for operand in involved(reported.seen) if operand.dtype and operand.shape]
+    suspects = _suspects([array for array in arrays if not array.via], sizes)
+    sources = [array for array in arrays if array.via]
+    evidence = [f"It failed with {headline(reported.error)}"]
+    if sources:
+        evidence.append(f"Of what else that line computes with, {_shapes(sources)}.")
     where = f" in {layer_name(layer)}" if layer else ""
     return Claim(
         "shape-mismatch",
-        "confirmed" if suspects else "likely",
-        f"The shapes do not fit{where}" + (f": {listed(shapes)}." if shapes else "."),
-        [f"It failed with {headline(reported.error)}"],
+        "confirmed" if arrays else "likely",
+        f"The shapes do not fit{where}" + (f": {_shapes(suspects)}." if suspects else "."),
+        evidence,
         _advice(suspects),
         {
             "module": layer.path if layer else None,
             "shapes": {array.holder or array.name: array.shape for array in suspects},
         },
-        assignments(*reversed(suspects))[:1],
+        assignments(*reversed(suspects), *sources)[:1],
     )
 
 
+def _shapes(arrays: list[Operand]) -> str:
+    shown = arrays[:_MAX_LISTED]
+    return listed(f"{operand_name(array)} has shape {shape_text(array.shape)}" for array in shown)
+
+
 def _suspects(arrays: list[Operand], sizes: set[int]) -> list[Operand]:
-    """Returns the innermost arrays that have a size of which the library complains."""
-    in_library = [array for array in arrays if array.in_library]
-    for candidates in (in_library, arrays):
-        if matching := [array for array in candidates if sizes.intersection(array.shape)]:
-            return matching if len(matching) <= 2 else _covering(matching, sizes)
-    return (in_library or arrays)[:_MAX_LISTED]
-
-
-def _covering(arrays: list[Operand], sizes: set[int]) -> list[Operand]:
-    """Returns the first array that has each of the sizes."""
-    chosen, left = [], set(sizes)
-    for array in arrays:
-        if left.intersection(array.shape):
-            chosen.append(array)
-            left.difference_update(array.shape)
-    return chosen[:_MAX_LISTED] if len(chosen) > 1 else arrays[:2]
+    """Returns the arrays that an operation took. Of more than two, it returns those that have a
+    size of which the library complains."""
+    matching = [array for array in arrays if sizes.intersection(array.shape)]
+    return (matching if len(arrays) > 2 and matching else arrays)[:_MAX_LISTED]
 
 
 def _advice(suspects: list[Operand]) -> str:
-    if len(suspects) != 2:
+    """A model's parameter has the shape that it should, so its likeness to an input is chance."""
+    if len(suspects) != 2 or any(array.is_registered for array in suspects):
         return "Follow each operand back to the line at which its shape stops being what you meant."
     first, second = (array.shape for array in suspects)
     names = listed(map(operand_name, suspects))

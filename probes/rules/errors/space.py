@@ -29,8 +29,9 @@ def no_room(context: ExceptionContext) -> Claim | None:
         claim = _at_size_limit(context, reported.error, "shm-exhausted")
         return claim or _full(reported.error, shared, "shm-exhausted")
     for error in context.causes:
-        is_refused = error.errno in _NO_ROOM or context.message(error, "no-space")
-        if not (is_refused or error.errno == errno.EFBIG or context.message(error, "write-failed")):
+        is_refused = context.errno(error) in _NO_ROOM or context.message(error, "no-space")
+        may_be = error.errno in (*_NO_ROOM, errno.EFBIG) or context.message(error, "write-failed")
+        if not is_refused and not may_be:
             continue
         volume = _written_to(volumes)
         cause = "shm-exhausted" if volume and volume.mount == SHARED_MEMORY else "disk-full"
@@ -46,9 +47,10 @@ def _is_full(volume: Volume) -> bool:
 
 
 def _written_to(volumes: list[Volume]) -> Volume | None:
-    """Returns the file system of a file in hand, or with none of those a usual one that is full."""
+    """Returns the file system of a file in hand, or else a full one that has a file being written.
+    Any other may be full and have nothing to do with it."""
     named = [volume for volume in volumes if volume.path]
-    full = list(filter(_is_full, named or volumes))
+    full = list(filter(_is_full, named or [volume for volume in volumes if volume.is_written]))
     return next(iter(full or named), None)
 
 

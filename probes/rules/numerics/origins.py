@@ -40,6 +40,8 @@ def placed(context: Context, operation: Operation) -> str:
 
 
 def _when(operation: Operation) -> str:
+    if operation.sample is not None:
+        return f"in the sample with index {operation.sample}"
     if operation.counters:
         return f"with {counters_text(operation.counters)}"
     return f"at step {operation.step:,}" if operation.step else ""
@@ -54,7 +56,10 @@ def told(context: Context, operation: Operation) -> str:
         value = next((value for value in operation.inputs if value.non_finite), None)
         return f"It met the model's values in {place}" + (f": {holding(value)}." if value else ".")
     if operation.kind == "data" and operation.output:
-        return f"{capital(holding(operation.output))}, as first seen by {place}."
+        line = context.user_code.line(operation.frames)
+        return (
+            f"{capital(holding(operation.output))}, as it already did when first seen, at {line}."
+        )
     made = "NaN" if operation.error == "invalid" else "an infinity"
     if operation.output:
         made = "NaN" if operation.output.nan else made
@@ -73,9 +78,30 @@ def _blamed(origin: list[Operation]) -> Operation:
     return (computed or origin)[0]
 
 
+def _maker_of_sample(entry: Operation, suspects: list[Operation]) -> Operation | None:
+    """Returns the one operation that spoiled a sample just as the rows of a batch are spoiled."""
+    batch, makers = entry.output, []
+    if entry.kind != "data" or not batch:
+        return None
+    for suspect in suspects:
+        made = suspect.output
+        if suspect.sample is None or not made or made.shape != batch.shape[1:]:
+            continue
+        if made.non_finite * batch.bad_rows == batch.non_finite:
+            makers.append(suspect)
+    lines = {frame.location for maker in makers for frame in maker.frames[:1]}
+    return makers[0] if len(lines) == 1 else None
+
+
 def origin_claim(context: Context, origin: list[Operation], suspects: list[Operation]) -> Claim:
     """Returns a claim that names the operation to blame, with the others as evidence."""
     blamed = _blamed(origin)
+    if maker := _maker_of_sample(blamed, suspects):
+        claim = origin_claim(context, [maker, *origin], [])
+        claim.confidence = "likely"
+        claim.evidence.append("That sample has the shape and the count of the batch's bad row.")
+        claim.facts |= {"row": blamed.output and blamed.output.first_row}
+        return claim
     others = [operation for operation in origin if operation is not blamed]
     claim = Claim("non-finite", "confirmed", told(context, blamed), [], _CHECK_DATA, _facts(blamed))
     claim.evidence = [told(context, operation) for operation in others]

@@ -16,7 +16,9 @@ def refused_value(context: ExceptionContext) -> Claim | None:
         return None
     if not failure.tests_finiteness and not context.message(context.error, "non-finite"):
         return None
-    variable = max(failure.variables, key=lambda variable: bool(variable.origin))
+    variable = failure.variables[0]  # a check names what it tests first
+    if not failure.tests_finiteness:
+        variable = max(failure.variables, key=lambda variable: bool(variable.origin))
     onset = record.training and record.training.onset
     origin = variable.origin or (onset.origin if onset else [])
     held = origins.holding(variable.value)

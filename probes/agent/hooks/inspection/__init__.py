@@ -43,6 +43,7 @@ def _inspect(error: BaseException, threads: list[ThreadStack], deadline: float) 
     for module in (sharing, files, linking, models, operands):
         try:
             failure = failure or scopes.Failure(error, threads, deadline)
+            fields["is_raised"] = failure.scopes[0].is_raising
             failure.check_time()
             fields.update(module.describe(failure))
         except Exception:  # any object may be half built, and the other parts are still of use

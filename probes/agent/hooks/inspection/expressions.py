@@ -30,6 +30,9 @@ class Reading:
         self.name, self.value = name, value
         self.indexes = ""
         """The text of what it subscripts."""
+        self.axis: int | None = None
+        self.via: list[str] = []
+        """These two are as in an `Operand` record."""
 
 
 def evaluate(node: Any, scope: Scope) -> Reading | None:

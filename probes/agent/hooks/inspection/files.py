@@ -7,6 +7,7 @@ import os
 import resource
 import stat
 import time
+from contextlib import suppress
 
 from ...memory import objects
 from . import expressions, formats, values
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 _MAX_FILES = 6
 _MAX_PATH_LENGTH = 4096
+# This much of a text's end is looked for in this much of each end of a file.
+_COMPARED_LENGTH, _END_BYTES = 64, 4096
 _STREAMS = ("_io.BufferedReader", "_io.BufferedWriter", "_io.BufferedRandom", "_io.TextIOWrapper")
 # Where ZipFile, GzipFile, an image and their like keep the file under them.
 _FILE_FIELDS = ("filename", "name", "fp", "_fp", "fileobj", "file_like", "file_handle", "zip")
@@ -36,12 +39,25 @@ def describe(failure: Failure) -> dict[str, Any]:
             _add_volume(volumes, path, is_named=True)
     for folder in (".", os.environ.get("TMPDIR", "/tmp"), "/dev/shm"):
         _add_volume(volumes, folder, is_named=False)
+    written = _devices_being_written()
+    for mount, volume in volumes.items():
+        volume["is_written"] = os.stat(mount).st_dev in written
     limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     return {
         "files": list(files.values()) or _buffers(failure),
         "volumes": list(volumes.values()),
         "file_size_limit": None if limit == resource.RLIM_INFINITY else limit,
     }
+
+
+def _devices_being_written() -> set[int]:
+    devices = set()
+    for number in os.listdir("/proc/self/fd"):
+        with suppress(OSError):  # it has been closed since
+            link = f"/proc/self/fd/{number}"
+            if os.lstat(link).st_mode & stat.S_IWUSR:
+                devices.add(os.stat(link).st_dev)
+    return devices
 
 
 def _buffers(failure: Failure) -> list[dict[str, Any]]:
@@ -65,8 +81,9 @@ def _paths(failure: Failure) -> Iterator[tuple[str, str, bool]]:
         yield "/dev/shm", "", True
         return
     if issubclass(type(failure.error), OSError):
-        for path in _paths_in(vars(OSError)["filename"].__get__(failure.error)):
-            yield path, "", True
+        for field in ("filename2", "filename"):  # a copy's destination, and then its source
+            for path in _paths_in(vars(OSError)[field].__get__(failure.error)):
+                yield path, "", True
     for scope in _up_to_jobs_own(failure):
         for reading in scope.readings():
             for path in _paths_in(reading.value):
@@ -75,7 +92,24 @@ def _paths(failure: Failure) -> Iterator[tuple[str, str, bool]]:
         for reading in expressions.readings(scope.enclosing_headers(), scope):
             if objects.type_name(reading.value) in _STREAMS and _is_for_reading(reading.value):
                 for path in _paths_in(reading.value):
-                    yield path, scope.function, False
+                    if _can_be_read(path) and _has_failed_text(path, failure):
+                        yield path, scope.function, False
+
+
+def _has_failed_text(path: str, failure: Failure) -> bool:
+    """Whether the failing frames hold text or bytes from the start or the end of a file."""
+    with open(path, "rb") as file:
+        ends = file.read(_END_BYTES)
+        file.seek(max(os.path.getsize(path) - _END_BYTES, 0))
+        ends += file.read()
+    for scope in _up_to_jobs_own(failure):
+        for reading in scope.readings():
+            if type(reading.value) in (str, bytes) and reading.name:
+                last = reading.value[-_COMPARED_LENGTH:].strip()
+                last = last.encode(errors="replace") if type(last) is str else last
+                if last in ends and bool(last) == bool(ends.strip()):
+                    return True
+    return False
 
 
 def _is_for_reading(stream: Any) -> bool:
@@ -142,6 +176,8 @@ def _add_volume(volumes: dict[str, dict[str, Any]], path: str, is_named: bool) -
     if mount in volumes:
         return
     status = os.statvfs(mount)
+    if status.f_flag & os.ST_RDONLY:  # an image is always full, and is never written to
+        return
     volumes[mount] = {
         "mount": mount,
         "size": status.f_blocks * status.f_frsize,

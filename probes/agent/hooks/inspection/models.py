@@ -100,6 +100,9 @@ def _layer(running: list[Scope], failure: Failure) -> dict[str, Any]:
     received = _input([scope for scope in running if scope.variables["self"] is layer])
     if received is not None:
         described["input"] = (values.layout(received) or {})["shape"]
+        kernel = objects.attributes(layer).get("kernel_size")
+        if type(kernel) is tuple and len(described["input"]) == len(kernel) + 1:
+            described["axis"] = 0  # a convolution takes a sample with no batch axis too
         described["producer"] = _producer(received, members) or _previous(path, members)
     attributes = [part.partition("[")[0] for part in path.split(".") if part[:1].isalpha()]
     if attributes and failure.own_scopes:
@@ -141,7 +144,8 @@ def _producer(tensor: Any, members: dict[int, _Member]) -> str:
     """Returns the layer of the nearest weight in a tensor's autograd graph."""
     pending = [values.tensor_field(tensor, "grad_fn")] if values.is_tensor(tensor) else []
     for node in pending:
-        if len(pending) > _MAX_GRAPH_NODES:
+        # What was joined has its size from several layers.
+        if len(pending) > _MAX_GRAPH_NODES or objects.short_name(node).startswith("CatBackward"):
             break
         if objects.short_name(node) == "AccumulateGrad" and id(node.variable) in members:
             return members[id(node.variable)].path.rpartition(".")[0]

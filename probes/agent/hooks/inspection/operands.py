@@ -6,7 +6,7 @@ import sys
 from itertools import takewhile
 
 from ...memory import objects
-from . import models, values
+from . import expressions, models, operation, values
 from .expressions import Reading
 
 TYPE_CHECKING = False
@@ -25,21 +25,40 @@ _INDEX_ERRORS = (IndexError, RuntimeError, ValueError, AssertionError)
 
 
 def describe(failure: Failure) -> dict[str, Any]:
-    found: dict[int, dict[str, Any]] = {}
+    found: dict[tuple[int, int], dict[str, Any]] = {}
     holders = models.tensor_holders(failure)
-    readings = _in_library(failure)
-    in_library = {id(reading.value) for reading, _ in readings}
+    given, of_library = _given(failure), _in_library(failure)
+    in_library = {id(reading.value) for reading, scope in given + of_library if scope.is_library}
+    readings = given + of_library
     for scope in failure.own_scopes[:_MAX_OWN_SCOPES]:
         readings += [(reading, scope) for reading in _arrays(scope.readings())]
-    for reading, scope in readings:
+    for position, (reading, scope) in enumerate(readings):
         failure.check_time()
-        key = id(reading.value)
+        identity = id(reading.value)
+        key = identity, reading.axis or 0
         if key not in found and len(found) < _MAX_OPERANDS:
             found[key] = _operand(reading, failure)
-            found[key].update(holders.get(key, {}), in_library=key in in_library)
+            found[key].update(holders.get(identity, {}), in_library=identity in in_library)
+            found[key].update(via=reading.via, axis=reading.axis, indexes=reading.indexes)
+            found[key]["is_bystander"] = position >= len(given)
         if key in found:
             _name(found[key], reading, scope, failure)
-    return {"operands": list(found.values()), "sample": _sample(failure)}
+    return {
+        "operands": list(found.values()),
+        "sample": _sample(failure),
+        "loader": _loader(failure),
+    }
+
+
+def _given(failure: Failure) -> list[tuple[Reading, Scope]]:
+    """Returns the arrays that went into the failing operation, those that it took itself first."""
+    for scope in operation.scopes_to_ask(failure):
+        failure.check_time()
+        arrays = _arrays(operation.given(scope))
+        if arrays:
+            arrays.sort(key=lambda reading: bool(reading.via))
+            return [(reading, scope) for reading in arrays]
+    return []
 
 
 def _in_library(failure: Failure) -> list[tuple[Reading, Scope]]:
@@ -67,7 +86,9 @@ def _arrays(readings: list[Reading]) -> list[Reading]:
         if values.layout(value) or is_table or is_index:
             found.append(reading)
         elif type(value) in (list, tuple):
-            in_lists += [Reading(f"{reading.name}[{at}]", value[at]) for at in _unlike(value)]
+            for at in _unlike(value):
+                in_lists.append(Reading(f"{reading.name}[{at}]", value[at]))
+                in_lists[-1].via = reading.via
     return in_lists + found
 
 
@@ -94,19 +115,37 @@ def _operand(reading: Reading, failure: Failure) -> dict[str, Any]:
 def _name(operand: dict[str, Any], reading: Reading, scope: Scope, failure: Failure) -> None:
     """Names an operand. The first name that the job gives it replaces a library's."""
     if operand.get("is_named"):
-        operand["indexes"] = operand["indexes"] or reading.indexes
         operand["assigned"] = operand["assigned"] or _assignment(reading.name, scope)
         return
     if "name" in operand and scope.is_library:
         return
     name, named_in = failure.name_of(reading.value) if scope.is_library else (reading.name, scope)
-    operand.update(name=name or reading.name, indexes=reading.indexes, is_named=bool(name))
+    operand.update(name=name or reading.name, is_named=bool(name))
     operand["assigned"] = _assignment(name, named_in) if named_in else None
 
 
 def _assignment(name: str, scope: Scope) -> dict[str, object] | None:
     variable = name.partition("[")[0]
     return scope.assignment(variable[: -len(".T")] if variable.endswith(".T") else variable)
+
+
+def _loader(failure: Failure) -> dict[str, Any] | None:
+    """Returns the DataLoader that the innermost loop around the failure draws from."""
+    for scope in filter(lambda scope: scope.has_syntax, failure.own_scopes):
+        for reading in reversed(expressions.readings(scope.enclosing_headers(), scope)):
+            if not values.is_a(reading.value, "torch.utils.data.dataloader.DataLoader"):
+                continue
+            fields = objects.attributes(reading.value)
+            if type(fields.get("batch_size")) is not int:
+                return None
+            name, named_in = failure.name_of(reading.value)
+            return {
+                "name": reading.name,
+                "batch_size": fields["batch_size"],
+                "drops_last": fields.get("drop_last") is True,
+                "assigned": named_in.assignment(name) if named_in else None,
+            }
+    return None
 
 
 def _sample(failure: Failure) -> dict[str, Any] | None:

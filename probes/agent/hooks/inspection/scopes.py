@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import time
+from opcode import opname
 
 from ... import frames
 from . import expressions
@@ -26,6 +27,14 @@ _MAX_LINE_LENGTH = 200
 # In a runaway recursion the middle repeats.
 _MAX_SCOPES_AT_EACH_END = 60
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+# Each kind of operation, and a part of its instruction's name before Python 3.11.
+_OPERATIONS = {
+    ast.Call: "CALL_",
+    ast.Subscript: "_SUBSCR",
+    ast.BinOp: "BINARY_",
+    ast.AugAssign: "INPLACE_",
+    ast.Compare: "COMPARE_",
+}
 
 
 class Source:
@@ -77,7 +86,7 @@ class Scope:
 
     @property
     def has_syntax(self) -> bool:
-        """Whether its file is parsed. A library's is long, and its variables say enough."""
+        """Whether to read its syntax. A library's is long, and its variables mostly say enough."""
         return not self.is_library and bool(self.source.lines)
 
     def lookup(self, name: str) -> Any:
@@ -126,24 +135,41 @@ class Scope:
                 headers += parts(node) if self.line <= last_line else []
         return headers
 
+    @property
+    def instruction(self) -> str:
+        """The name of the failing instruction, where it is known."""
+        code = self.code.co_code
+        offset = self.offset if self.offset < len(code) else -1
+        while offset > 0 and opname[code[offset]] == "CACHE":
+            offset -= 2
+        return opname[code[offset]] if offset >= 0 else ""
+
+    @property
+    def is_raising(self) -> bool:
+        """Whether it failed at a `raise` or an `assert`."""
+        return self.instruction == "RAISE_VARARGS"
+
     def failing_nodes(self) -> list[ast.AST]:
         """Returns the operation that failed or, where that is not known, its whole statement."""
-        nodes = [node for statement in self.current_statements() for node in parts(statement)]
-        operation = self._operation_among(nodes)
-        return [operation] if operation else nodes
+        operation = self.failing_operation()
+        is_store = isinstance(getattr(operation, "ctx", None), ast.Store)
+        if isinstance(operation, ast.expr) and not is_store:
+            return [operation]
+        return [node for statement in self.current_statements() for node in parts(statement)]
 
-    def _operation_among(self, nodes: list[ast.AST]) -> ast.AST | None:
-        if self.offset < 0 or not hasattr(self.code, "co_positions"):
+    def failing_operation(self) -> ast.AST | None:
+        """Returns the call, the subscript or the arithmetic that failed, if that can be told."""
+        if self.offset < 0:
             return None
-        position = list(self.code.co_positions())[self.offset // 2]
-        inner: list[Any] = [node for outer in nodes for node in ast.walk(outer)]
-        for node in inner:
-            is_load = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load)
-            if not is_load and not isinstance(node, (ast.Call, ast.BinOp)):
-                continue
-            if (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset) == position:
-                return node  # type: ignore[no-any-return]
-        return None
+        statements = self.current_statements()
+        inner = [node for each in statements for part in parts(each) for node in ast.walk(part)]
+        found: list[Any] = [node for node in (*statements, *inner) if type(node) in _OPERATIONS]
+        if hasattr(self.code, "co_positions"):
+            position = list(self.code.co_positions())[self.offset // 2]
+            found = [node for node in found if _has_position(node, position)]
+        else:
+            found = [node for node in found if _may_compile_to(node, self.instruction)]
+        return found[0] if len(found) == 1 else None
 
     def readings(self) -> list[Reading]:
         """Returns the values on the failing line or, without its syntax, all that are in sight."""
@@ -164,7 +190,7 @@ class Scope:
         lines = []
         for statement in self.body() if is_local else statements(self.source.tree):
             is_earlier = statement.lineno < self.line or not is_local
-            if is_earlier and name in _stored(statement, ast.Name, "id"):
+            if is_earlier and name in stored(statement, ast.Name, "id"):
                 lines.append(statement.lineno)
         return self.location(max(lines), "" if is_local else "<module>") if lines else None
 
@@ -174,9 +200,25 @@ class Scope:
         classes.sort(key=lambda node: (node.lineno > self.line, -node.lineno))
         for method in (node for definition in classes for node in definition.body):
             for statement in statements(method):
-                if name in _stored(statement, ast.Attribute, "attr"):
+                if name in stored(statement, ast.Attribute, "attr"):
                     return self.location(statement.lineno, getattr(method, "name", ""))
         return None
+
+
+def _has_position(node: Any, position: tuple[Any, ...]) -> bool:
+    """The call of a method on a later line than its object starts where the method's name does."""
+    if (node.end_lineno, node.end_col_offset) != (position[1], position[3]):
+        return False
+    is_chained = isinstance(node, ast.Call) and node.lineno < position[0] == node.func.end_lineno
+    return is_chained or (node.lineno, node.col_offset) == (position[0], position[2])
+
+
+def _may_compile_to(node: Any, instruction: str) -> bool:
+    if isinstance(node, ast.BinOp):
+        is_product = isinstance(node.op, ast.MatMult)
+        if "SUBSCR" in instruction or is_product != ("MATRIX" in instruction):
+            return False
+    return _OPERATIONS[type(node)] in instruction
 
 
 def statements(node: ast.AST) -> Iterator[ast.stmt]:
@@ -194,7 +236,7 @@ def parts(statement: ast.stmt) -> list[ast.AST]:
     return [child for child in children if isinstance(child, (ast.expr, ast.withitem))]
 
 
-def _stored(statement: ast.stmt, kind: Any, field: str) -> list[str]:
+def stored(statement: ast.stmt, kind: Any, field: str) -> list[str]:
     nodes: list[Any] = [node for part in parts(statement) for node in ast.walk(part)]
     stores = [node for node in nodes if type(node) is kind and isinstance(node.ctx, ast.Store)]
     return [getattr(node, field) for node in stores]
@@ -231,6 +273,8 @@ class Failure:
 
     def name_of(self, value: Any) -> tuple[str, Scope | None]:
         """Returns the job's innermost variable that holds an object, and its scope."""
+        if type(value) is int:  # equal numbers are one object
+            return "", None
         for scope in self.own_scopes:
             for name, held in (*scope.variables.items(), *dict.items(scope.module)):
                 if held is value and name != "self" and type(name) is str and name.isidentifier():

@@ -10,6 +10,7 @@ from collections import deque
 from ...memory import objects
 from . import expressions, values, writes
 from .expressions import Reading
+from .progress import Progress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,15 +58,20 @@ def describe(failure: Failure) -> dict[str, Any]:
     else:
         _add_used(subjects, failing, failure)
     accesses: list[dict[str, Any]] = []
-    for scope in [scope for scope in failing if not scope.is_library][:1]:
-        accesses += _accesses("", [scope], writes.of_current_statement(scope), subjects)
+    for depth, scope in enumerate(scope for scope in failing if not scope.is_library):
+        if not depth or _is_at_loop(scope):  # which may draw from the generator that failed
+            accesses += _accesses("", [scope], writes.of_current_statement(scope), subjects)
     attributes = {attribute for _, attribute in subjects.attributes}
     for thread, scopes in threads:
         for depth, scope in enumerate(scopes):
             in_reach = _reachable(scope.readings(), failure, hops=1)
-            written = writes.of(scope, attributes, in_reach)
+            written = writes.of(scope, attributes, in_reach, Progress(thread, scopes, depth))
             accesses += _accesses(thread, scopes[depth:], written, subjects)
     return dict(fields, accesses=_most_telling(accesses))
+
+
+def _is_at_loop(scope: Scope) -> bool:
+    return any(isinstance(statement, ast.For) for statement in scope.current_statements())
 
 
 def _threads(failure: Failure) -> tuple[list[Scope], list[tuple[str, list[Scope]]]]:
@@ -115,6 +121,9 @@ def _add_used(subjects: _Subjects, scopes: list[Scope], failure: Failure) -> Non
     readings = [reading for scope in (*own, scopes[0]) for reading in scope.readings()]
     # A line that only subscripts an object uses nothing inside it, but a call may use anything.
     hops = 0 if issubclass(type(failure.error), LookupError) else _MAX_HOPS
+    is_table = [values.is_a(reading.value, "builtins.dict", "builtins.set") for reading in readings]
+    if scopes[0].has_syntax and _is_at_loop(scopes[0]) and any(is_table):
+        hops = 0  # and so does a loop over a table
     for reading in _reachable(readings, failure, hops):
         subjects.objects[id(reading.value)] = reading.value
     for scope in filter(lambda scope: scope.has_syntax, own):
@@ -164,14 +173,19 @@ def _accesses(
                 "type": objects.short_name(write.target),
                 "attribute": write.attribute,
                 "lines": [write.location, *lines],
+                "has_run": write.has_run,
                 "is_set_aside": writes.has_set_aside(stack[0], write.attribute),
             }
+
+
+def _doubt(access: dict[str, Any]) -> tuple[int, bool]:
+    return (True, None, False).index(access["has_run"]), not access["is_set_aside"]
 
 
 def _most_telling(accesses: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Returns one access of each sort, with writes first. A pool's threads all do the same."""
     distinct: dict[object, dict[str, Any]] = {}
-    for access in sorted(accesses, key=lambda access: not access["is_set_aside"]):
+    for access in sorted(accesses, key=_doubt):
         sort = bool(access["thread"]), access["kind"], access["object"], access["attribute"]
         distinct.setdefault(sort, access)
     return sorted(distinct.values(), key=lambda access: access["kind"] == "uses")[:_MAX_ACCESSES]

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # Either takes some 50 ms to search. A tensor is read as a list, since its own operations may wait
 # for a pool of threads that did not survive a fork.
 _MAX_ARRAY_ELEMENTS, _MAX_LIST_ELEMENTS = 20_000_000, 500_000
+# Fewer numbers than this may be consecutive by chance.
+_MIN_COUNTED = 5
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 
@@ -146,7 +148,15 @@ def extremes(value: Any, shape: list[int]) -> dict[str, Any]:
     least, greatest = (
         {"value": int(numbers[offset]), "position": _position(offset, shape)} for offset in offsets
     )
-    return {"least": least, "greatest": greatest}
+    before = offsets[1] % shape[-1] if shape else 0
+    counts_up = _counts_up(numbers[offsets[1] - before : offsets[1] + 1])
+    return {"least": least, "greatest": greatest, "counts_up": counts_up}
+
+
+def _counts_up(row: Any) -> bool:
+    if not _MIN_COUNTED <= len(row) <= _MAX_LIST_ELEMENTS:
+        return False
+    return list(row) == list(range(int(row[0]), int(row[0]) + len(row)))
 
 
 def _integers(value: Any, dimensions: int) -> list[int]:

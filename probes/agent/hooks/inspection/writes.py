@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import dis
 from types import FunctionType
 
@@ -14,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Iterator
 
+    from .progress import Progress
     from .scopes import Scope
 
 _CONTAINERS = ("builtins.dict", "builtins.list", "builtins.set", "collections.deque")
@@ -22,6 +24,8 @@ _ADDING = ("add", "append", "appendleft", "extend", "insert", "move_to_end", "se
 _REMOVING = ("clear", "discard", "pop", "popitem", "popleft", "remove")
 # A loop calls a step, which calls the method that writes.
 _MAX_CALL_DEPTH = 2
+# A write of the failing thread's own clears the others, so it is looked for further.
+_MAX_OWN_CALL_DEPTH = 4
 # What a function has set aside is in a short table, or in a short list of those.
 _MAX_ITEMS, _MAX_NESTING = 64, 3
 
@@ -32,14 +36,20 @@ class Write:
     ) -> None:
         self.kind, self.attribute, self.location = kind, attribute, location
         self.target, self.name = target.value, target.name
+        self.has_run: bool | None = True
 
 
-def of(scope: Scope, attributes: set[str], in_reach: list[Reading]) -> Iterator[Write]:
+def of(
+    scope: Scope, attributes: set[str], in_reach: list[Reading], progress: Progress
+) -> Iterator[Write]:
     """Yields what a function does to any object. `attributes` are those of interest, for code that
     computes their names; `in_reach` are the objects that it has in hand."""
     here = scope.location(scope.line)
     if scope.has_syntax:
-        yield from _in_syntax(scope.body(), scope, attributes)
+        for statement in scope.body():
+            for write in _in_syntax([statement], scope, attributes):
+                write.has_run = progress.has_run(statement)
+                yield write
     else:
         yield from _in_bytecode(scope, attributes, in_reach)
     for target in in_reach:
@@ -51,7 +61,37 @@ def of(scope: Scope, attributes: set[str], in_reach: list[Reading]) -> Iterator[
 def of_current_statement(scope: Scope) -> Iterator[Write]:
     """Yields what the statement under way does to any object. For a loop, that is all its body."""
     for statement in scope.current_statements() if scope.has_syntax else ():
-        yield from _in_syntax([statement, *scopes.statements(statement)], scope, set())
+        body = [statement, *scopes.statements(statement)]
+        yield from _in_syntax(body, scope, set(), _MAX_OWN_CALL_DEPTH)
+        if isinstance(statement, ast.For):
+            yield from _handed_on(body[1:], scope)
+        yield from _fill_in_defaults(body, scope)
+
+
+def _nodes(statements: list[ast.stmt]) -> list[Any]:
+    return [node for each in statements for part in scopes.parts(each) for node in ast.walk(part)]
+
+
+def _handed_on(body: list[ast.stmt], scope: Scope) -> Iterator[Write]:
+    """Yields a use of what a loop gives to a function whose code can't be read."""
+    for call in _nodes(body):
+        if not isinstance(call, ast.Call) or _callee(call, scope):
+            continue
+        if getattr(call.func, "id", "") not in vars(builtins):
+            for argument in expressions.readings(call.args, scope):
+                yield Write("uses", argument, "", scope.location(call.lineno))
+
+
+def _fill_in_defaults(body: list[ast.stmt], scope: Scope) -> Iterator[Write]:
+    """Yields each read of a defaultdict, which adds the key, unless that is the loop's own."""
+    loop = getattr(body[0], "target", None)
+    own_key = getattr(getattr(loop, "elts", [loop])[0], "id", None)
+    for node in _nodes(body):
+        table = expressions.evaluate(node.value, scope) if isinstance(node, ast.Subscript) else None
+        if table and values.is_a(table.value, "collections.defaultdict"):
+            key = node.slice.value if type(node.slice).__name__ == "Index" else node.slice
+            if getattr(key, "id", "") != own_key:
+                yield Write("adds-items", table, "", scope.location(node.lineno))
 
 
 def _in_bytecode(scope: Scope, attributes: set[str], in_reach: list[Reading]) -> Iterator[Write]:
@@ -87,8 +127,7 @@ def _in_syntax(
     statements: list[ast.stmt], scope: Scope, attributes: set[str], depth: int = _MAX_CALL_DEPTH
 ) -> Iterator[Write]:
     for statement in statements:
-        nodes = [node for part in scopes.parts(statement) for node in ast.walk(part)]
-        for node in nodes:
+        for node in _nodes([statement]):
             for kind, target, attribute in _effects(node, statement, scope, attributes):
                 yield Write(kind, target, attribute, scope.location(statement.lineno))
             callee = _callee(node, scope) if depth and isinstance(node, ast.Call) else None

@@ -82,7 +82,8 @@ def _read_failure(entry: TracebackType | None) -> None:
     frame, offset = stack[0]
     names = _names_at_failure(frame, offset)
     words = [*names, frame.f_code.co_name]
-    tests_finiteness = any(test in word for word in words for test in _FINITENESS_TESTS)
+    # A statement that only masks NaN out, and fails for another reason, has such names too.
+    tests_finiteness = _is_raise(frame, offset) and any(map(_tests_finiteness, words))
     if "finite" in frame.f_code.co_name:  # its arguments are what it tested
         names += frame.f_code.co_varnames[: frame.f_code.co_argcount]
     if tests_finiteness:  # an estimator that checks its own weights
@@ -93,14 +94,23 @@ def _read_failure(entry: TracebackType | None) -> None:
         state.record["failure"] = {"variables": in_use, "tests_finiteness": tests_finiteness}
 
 
+def _tests_finiteness(name: str) -> bool:
+    return any(test in name.replace("infinite", "") for test in _FINITENESS_TESTS)
+
+
+def _is_raise(frame: FrameType, offset: int) -> bool:
+    dis = sys.modules.get("dis")
+    return bool(dis and dis.opname[frame.f_code.co_code[offset]] == "RAISE_VARARGS")
+
+
 def _names_at_failure(frame: FrameType, offset: int) -> list[str]:
     """Returns the names in a failed statement, and for a `raise` those in the condition before."""
     statement = code.statement_at(frame.f_code, offset)
     names = list(statement.names)
-    dis = sys.modules.get("dis")
-    if dis and dis.opname[frame.f_code.co_code[offset]] == "RAISE_VARARGS":
+    if _is_raise(frame, offset):
         condition = statement.previous
         while condition and not condition.is_condition:
             condition = condition.previous
-        names += condition.names if condition and not statement.is_condition else []
+        if condition and not statement.is_condition:  # what was tested, before what is printed
+            names = condition.names + names
     return names

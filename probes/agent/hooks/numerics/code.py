@@ -60,6 +60,15 @@ def counters(frame: FrameType | None, read_locals: bool) -> dict[str, int]:
     return {name: found[name] for name in sorted(found, key=_COUNTERS.index)[:2]}
 
 
+def sample(frame: FrameType | None) -> int | None:
+    """Returns the index that a data set of the job's is being asked for, if one is."""
+    for caller in users_frames(frame):
+        if caller.f_code.co_name == "__getitem__" and caller.f_code.co_argcount == 2:
+            index = caller.f_locals.get(caller.f_code.co_varnames[1])
+            return index if type(index) is int else None
+    return None
+
+
 class Statement:
     """The instructions of one simple statement, or of the head of a compound one."""
 

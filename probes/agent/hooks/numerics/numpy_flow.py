@@ -53,6 +53,8 @@ class _Execution:
     def __init__(self, frame: FrameType) -> None:
         self.statement = code.statement_at(frame.f_code, frame.f_lasti)
         self.origin: Origin = ()
+        self.has_error = False
+        """Whether the origin is an error in this very statement."""
         used = self.used(frame)
         self.finite = {path for path, value in used.items() if values.is_finite(value)}
         self.before = {path: id(value) for path, value in used.items() if path not in self.finite}
@@ -66,7 +68,12 @@ class _Execution:
     def finish(self, frame: FrameType) -> None:
         if not self.origin:
             return
-        for path, value in self.used(frame).items():
+        used = self.used(frame)
+        kept = [value for path, value in used.items() if self.before.get(path) == id(value)]
+        if self.has_error and any(values.describe("", value).get("nan") for value in kept):
+            self.origin = ()  # the NaN that it was given may be all that its result has
+            return
+        for path, value in used.items():
             if self.before.get(path) == id(value) or values.is_finite(value):
                 continue
             _mark(value, self.origin)
@@ -105,6 +112,7 @@ def _start(message: str, frame: FrameType) -> None:
     operation = numpy_errors.operation(message, frame)
     if not operation:
         return
+    operation["sample"] = code.sample(frame)
     own = [caller for caller in code.users_frames(frame) if _is_traced(caller)]
     is_taken = sys.gettrace() not in (None, _on_call) or (_running and _thread != get_ident())
     if own and not is_taken:
@@ -129,6 +137,7 @@ def _begin_at(stack: list[FrameType], operation: dict[str, Any]) -> None:
         execution.finite.add(target)
     inputs = list(used.items())[:_MAX_INPUTS]
     operation["inputs"] = [values.describe(path, value) for path, value in inputs]
+    execution.has_error = not execution.origin
     execution.origin = state.extended(execution.origin, operation)
 
 
@@ -164,6 +173,8 @@ def _advance(frame: FrameType, event: str, result: Any) -> None:
     elif execution and event == "return":
         _running.pop(frame).finish(frame)
         _pass_back(frame, result, execution.origin)
+        if execution.origin and frame.f_code.co_name == "__getitem__":
+            _note_sample(result, execution.origin[0])
     elif execution and code.statement_at(frame.f_code, frame.f_lasti) is not execution.statement:
         execution.finish(frame)
         _running[frame] = _Execution(frame)
@@ -189,6 +200,15 @@ def _pass_back(frame: FrameType, result: Any, origin: Origin) -> None:
     caller = _calling(frame)
     if caller and not all(map(values.is_finite, values.find({"result": result}).values())):
         caller.origin = caller.origin or origin
+
+
+def _note_sample(result: Any, operation: dict[str, Any]) -> None:
+    """Describes the sample that an operation spoiled, by which it is known again in its batch."""
+    for value in values.find({"sample": result}, tensors=True).values():
+        if "output" not in operation and not values.is_finite(value):
+            operation["output"] = values.describe("", value)
+            if any(suspect is operation for suspect in state.record.get("suspects", ())):
+                state.send()
 
 
 def _stop() -> None:

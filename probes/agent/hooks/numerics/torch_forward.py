@@ -7,6 +7,7 @@ import math
 import os
 import sys
 
+from ... import frames
 from ..wrappers import quietly
 from . import code, state, torch_backward, torch_graph, torch_origins, torch_steps, values
 from .torch_graph import torch
@@ -26,6 +27,7 @@ _UNCHECKED = {
     *("empty", "empty_like", "empty_strided", "new", "new_empty", "resize_", "share_memory_"),
 }
 _IN_PLACE_OPERATORS = {"__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ipow__"}
+_IGNORE_THEIR_TARGET = {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_"}
 _LOADS_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 # PyTorch is still being imported, and has no attribute `compiler` yet.
 _is_compiling = sys.modules["torch.compiler"].is_compiling
@@ -43,6 +45,8 @@ class _Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return function(*arguments, **keywords)
         name = getattr(function, "__name__", "")
         backward = torch_backward.Pass(_tensors(arguments[:1])) if name == "backward" else None
+        if name[-1:] == "_" and arguments and type(arguments[0]) is _TENSOR:
+            _check_target(name, arguments)
         try:
             result = function(*arguments, **keywords)
         except BaseException as error:
@@ -54,6 +58,23 @@ class _Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name not in _UNCHECKED and not _is_optimizers_own(arguments):
             _check(name, arguments, keywords, result)
         return result
+
+
+def _is_in_place(name: str) -> bool:
+    return name in _IN_PLACE_OPERATORS or (name[-1:] == "_" and name[-2:] != "__")
+
+
+@quietly
+def _check_target(name: str, arguments: Any) -> None:
+    """Marks what is not finite before an operation overwrites it, and so seems to have made it."""
+    if not _is_in_place(name) or name in _UNCHECKED or name in _IGNORE_THEIR_TARGET:
+        return
+    caller = next(frame for frame in code.callers(sys._getframe()) if not frames.is_ours(frame))
+    target = arguments[0]
+    if caller.f_code.co_filename.startswith(_OPTIMIZERS) or _is_being_captured(target):
+        return
+    if _may_be_non_finite(target) and not mark_of(target):
+        _Call(name, arguments, {}, None, sys._getframe()).source(NAN)
 
 
 def _is_optimizers_own(arguments: Any) -> bool:
@@ -79,7 +100,7 @@ def _check(name: str, arguments: Any, keywords: dict[str, Any], result: Any) -> 
         if _may_be_non_finite(value) and target.is_floating_point():
             _examine(name, arguments[2:], {}, target)
         return
-    is_in_place = name in _IN_PLACE_OPERATORS or (name[-1:] == "_" and name[-2:] != "__")
+    is_in_place = _is_in_place(name)
     outputs = arguments[0] if is_in_place and arguments else result
     for output in (outputs,) if type(outputs) in _TENSOR_TYPES else _tensors((outputs,)):
         if not output.is_floating_point() or torch_graph.is_transformed():
@@ -88,6 +109,8 @@ def _check(name: str, arguments: Any, keywords: dict[str, Any], result: Any) -> 
             torch_backward.note_forward(output.grad_fn, Site(name, sys._getframe(1)))
         if not is_in_place and output._is_view() and _is_view_of(output, arguments):
             continue
+        if not is_in_place and arguments and output is arguments[0] and "out" not in keywords:
+            continue  # `to`, `float` and their like hand back a tensor that needs no change
         if not values.is_tensor(output) or _is_being_captured(output):
             continue
         if not math.isfinite(output.detach().sum().item()):
@@ -121,7 +144,7 @@ def _examine(name: str, arguments: Any, keywords: dict[str, Any], output: Any) -
         mark = Mark((call.operation(call.kind_of_origin()),), kinds, torch_origins.next_order())
         if not torch_steps.steps() and mark.origin[0]["kind"] == "forward":
             # This may be a loader's worker, which counts no steps and whose marks stay behind.
-            state.suspect(dict(mark.origin[0], step=0))
+            state.suspect(dict(mark.origin[0], step=0, sample=code.sample(sys._getframe())))
     elif kinds & ~mark.kinds:
         mark = Mark(state.extended(mark.origin, call.operation("forward")), kinds, mark.order)
     elif output.grad_fn is not None and not source.requires_grad:
@@ -130,7 +153,7 @@ def _examine(name: str, arguments: Any, keywords: dict[str, Any], output: Any) -
 
 
 class _Call:
-    """An operation whose output is not finite."""
+    """An operation whose output is not finite, or which has yet to run and has none."""
 
     def __init__(
         self, name: str, arguments: Any, keywords: dict[str, Any], output: Any, frame: FrameType
@@ -177,6 +200,8 @@ class _Call:
     def kind_of_origin(self) -> str:
         if any(type(item) is float and not math.isfinite(item) for item in self._arguments):
             return "constant"
+        if any(values.is_array(item) and not values.is_finite(item) for item in self._arguments):
+            return "data"
         if self._name in _LOADS_DATA:
             return "data" if self._output.numel() > 1 else "constant"
         return "forward"
@@ -190,7 +215,8 @@ class _Call:
         inputs = [(name, item) for name, item in self._named if self._is_operand(item)]
         inputs.sort(key=lambda named: type(named[1]) is torch.nn.Parameter)
         fields["inputs"] = [self._described(*named) for named in inputs[:_MAX_INPUTS]]
-        fields["output"] = self._described("", self._output)
+        if self._output is not None:
+            fields["output"] = self._described("", self._output)
         return fields
 
     def _is_operand(self, item: Any) -> bool:
@@ -235,7 +261,7 @@ _mode = _Mode()
 
 
 def install() -> None:
-    for function in (_Mode.__torch_function__, _check):
+    for function in (_Mode.__torch_function__, _check, _check_target):
         torch_graph.never_compile(function)
     for name in ("MultiheadAttention", "TransformerEncoderLayer", "TransformerEncoder"):
         getattr(torch.nn, name).__call__ = _call_as_one_operation

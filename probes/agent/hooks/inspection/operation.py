@@ -1,0 +1,118 @@
+"""What the very operation that failed was given, as against all else that its frames held."""
+
+from __future__ import annotations
+
+import ast
+
+from . import expressions, values
+from .scopes import parts
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterable, Iterator
+
+    from .expressions import Reading
+    from .scopes import Failure, Scope
+
+# PyTorch's private modules stand in for its native code, and work on copies of what it was given.
+_LIKE_NATIVE_CODE = "/torch/_"
+
+
+def scopes_to_ask(failure: Failure) -> Iterator[Scope]:
+    """Yields the scope that failed, and then each caller whose arguments it only passed on or
+    checked. The job's own code and a layer compute with other arrays than they were given."""
+    for scope in failure.scopes:
+        if scope.is_library and (_LIKE_NATIVE_CODE in scope.file or not scope.source.lines):
+            continue
+        yield scope
+        is_layer = values.is_module(scope.variables.get("self"))
+        if not scope.is_library or (is_layer and not scope.is_raising):
+            return
+
+
+def given(scope: Scope) -> list[Reading]:
+    """Returns the values that went into a scope's failing operation, each with its way there."""
+    if not scope.source.lines:
+        return _along(scope.readings(), "?")
+    nodes = [node for statement in scope.current_statements() for node in parts(statement)]
+    if scope.is_raising:  # a check names what it complains of
+        return expressions.readings(nodes, scope)
+    operation = scope.failing_operation()
+    if operation is None:
+        return _along(_all_traced(nodes, scope), "?")
+    if isinstance(operation, ast.Subscript):
+        return _of_subscript(operation, scope)
+    return _all_traced(_arguments(operation), scope)
+
+
+def _arguments(operation: ast.AST) -> list[Any]:
+    if not isinstance(operation, ast.Call):
+        return list(ast.iter_child_nodes(operation))
+    receiver = [operation.func.value] if isinstance(operation.func, ast.Attribute) else []
+    named = [argument for argument in operation.args if not isinstance(argument, ast.Starred)]
+    return [*receiver, *named, *(keyword.value for keyword in operation.keywords)]
+
+
+def _of_subscript(node: ast.Subscript, scope: Scope) -> list[Reading]:
+    found = _traced(node.value, scope)
+    table = found[0].name if found and not found[0].via else "?"
+    for key, axis in _keys(node):
+        for index in _traced(key, scope):
+            index.indexes, index.axis = table, axis
+            found.append(index)
+    for statement in scope.current_statements():
+        if isinstance(statement, ast.Assign) and node in statement.targets:
+            found += _traced(statement.value, scope)
+    return found
+
+
+def _keys(node: ast.Subscript) -> list[tuple[ast.AST, int]]:
+    """Returns each key of a subscript with its axis. After `...`, axes count from the end."""
+    whole: Any = _unwrapped(node.slice)
+    keys = [_unwrapped(key) for key in getattr(whole, "elts", getattr(whole, "dims", [whole]))]
+    if isinstance(whole, ast.List):
+        keys = [whole]
+    keys = [key for key in keys if getattr(key, "value", key) is not None]  # None adds an axis
+    found, first_axis = [], 0
+    for position, key in enumerate(keys):
+        if type(key).__name__ == "Ellipsis" or getattr(key, "value", None) is Ellipsis:
+            first_axis = -len(keys)
+        else:
+            found.append((key, first_axis + position))
+    return found
+
+
+def _unwrapped(key: Any) -> Any:
+    return key.value if type(key).__name__ == "Index" else key  # before Python 3.9
+
+
+def _traced(node: ast.AST, scope: Scope) -> list[Reading]:
+    """Returns an expression's value or, where that is gone, the values that it was made from."""
+    reading = expressions.evaluate(node, scope)
+    if reading:
+        return [reading]
+    if isinstance(node, ast.Attribute):
+        return _along(_traced(node.value, scope), node.attr)
+    if isinstance(node, ast.Subscript):
+        table, keys = _traced(node.value, scope), _traced(node.slice, scope)
+        return _along(table, "[]") + _along(keys, "key")
+    if isinstance(node, ast.Call):
+        function = getattr(node.func, "attr", "") or getattr(node.func, "id", "")
+        arguments = _all_traced([*node.args, *node.keywords], scope)
+        return _traced(node.func, scope) + _along(arguments, f"{function}()")
+    inner = _all_traced(ast.iter_child_nodes(node), scope)
+    if isinstance(node, (ast.BinOp, ast.UnaryOp, ast.Compare)):
+        return _along(inner, "+")
+    if isinstance(node, (ast.List, ast.Tuple)):
+        return inner
+    return _along(inner, "?")
+
+
+def _all_traced(nodes: Iterable[ast.AST], scope: Scope) -> list[Reading]:
+    return [found for node in nodes for found in _traced(node, scope)]
+
+
+def _along(readings: list[Reading], step: str) -> list[Reading]:
+    for reading in readings:
+        reading.via.append(step)
+    return readings

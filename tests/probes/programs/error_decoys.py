@@ -1,0 +1,173 @@
+"""Failures beside a second object that fits as well, and is innocent.
+
+One job runs many of these, each in a process of its own.
+"""
+
+import collections
+import errno
+import json
+import multiprocessing
+import operator
+import os
+import resource
+import shutil
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+
+def rows_beside_bad_columns():
+    scores, rows, columns = np.ones((10, 3)), np.arange(10), np.array([0, 5] * 5)
+    return scores[rows, columns]
+
+
+def integer_table():
+    counts, picks = np.array([0, 3, 900]), np.array([1, 7])
+    return np.take(counts, picks)
+
+
+def reshaped_index():
+    table, ids = np.ones((4, 2)), np.array([[1, 9]])
+    return table[ids.ravel()]
+
+
+def array_that_was_only_a_factor():
+    features, weights, bias = np.ones((5, 3)), np.ones((3, 3)), np.ones(4)
+    return features @ weights + bias
+
+
+def beside(work, *arguments):
+    threading.Thread(target=work, args=arguments, name=work.__name__, daemon=True).start()
+
+
+def reset_hourly(counts, started):
+    started.set()
+    while True:
+        time.sleep(3600)
+        counts.clear()
+
+
+def with_sleeper(counts):
+    started = threading.Event()
+    beside(reset_hourly, counts, started)
+    started.wait()
+    return counts
+
+
+def loop_fills_its_defaultdict():
+    counts = with_sleeper(collections.defaultdict(int, a=1))
+    for key in counts:
+        print(counts[key + "s"])
+
+
+def loop_hands_its_dict_on():
+    counts = with_sleeper({"a": 1})
+    for key in counts:
+        operator.setitem(counts, key + "s", 1)
+
+
+def key_that_was_never_there():
+    counts, key = with_sleeper({"a": 1}), "b"
+    return counts[key]
+
+
+def count_often(counts):
+    while True:
+        time.sleep(0.001)
+        counts[len(counts)] = 1
+
+
+def writer_beside_a_sleeper():
+    counts = with_sleeper({"a": 1})
+    for _ in counts:
+        beside(count_often, counts)
+        while len(counts) < 3:
+            time.sleep(0.001)
+
+
+def own_memory_error():
+    raise MemoryError("the pool has no free slot")
+
+
+def limit_that_had_room():
+    resource.setrlimit(resource.RLIMIT_AS, (1 << 55, 1 << 55))
+    np.empty(1 << 50, "uint8")
+
+
+def own_error_number():
+    raise OSError(errno.EMFILE, "too many shards")
+
+
+def missing_file_near_the_limit():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))
+    while os.open(os.devnull, os.O_RDONLY) < 390:
+        pass
+    os.stat("absent")
+
+
+def own_full_disk():
+    raise OSError(errno.ENOSPC, "the replay buffer is full")
+
+
+def bad_reply_beside_an_empty_file():
+    Path("seen.json").touch()
+    reply = "busy"
+    with open("seen.json"):
+        json.loads(reply)
+
+
+def page_copied_to_a_missing_folder():
+    Path("page.txt").write_text("<html>Results</html>")
+    shutil.copy("page.txt", "absent/page.txt")
+
+
+def batch_of_one():
+    from torch import nn, ones
+    from torch.utils.data import DataLoader
+
+    whole = DataLoader(ones(8, 3), 4)
+    ragged = DataLoader(ones(9, 3), 4)
+    model = nn.Sequential(nn.BatchNorm1d(3))
+    list(map(model, whole))
+    for batch in ragged:
+        model(batch)
+
+
+def positions_beside_ids():
+    import torch
+
+    Path("site-packages").mkdir(exist_ok=True)
+    Path("site-packages/encoder.py").write_text(
+        "import torch\n"
+        "def encode(ids, kinds):\n"
+        "    positions = torch.arange(ids.shape[1])[None]\n"
+        "    return torch.gather(kinds, dim=1, index=positions)\n"
+    )
+    sys.path.append(os.path.abspath("site-packages"))
+    ids, kinds = torch.tensor([[0, 400] * 6]), torch.zeros(1, 8, dtype=torch.long)
+    __import__("encoder").encode(ids, kinds)
+
+
+def small_image_without_a_batch():
+    import torch
+
+    torch.nn.Conv2d(3, 4, 3)(torch.ones(3, 2, 2))
+
+
+def mask_that_was_moved():
+    import torch
+
+    batch, mask = torch.ones(4, device="meta"), torch.ones(4)
+    return batch * mask.to("meta") * torch.ones(4)
+
+
+if __name__ == "__main__":
+    if "batch_of_one" in sys.argv:  # PyTorch is loaded once for all that need it
+        __import__("torch").set_num_threads(1)
+    for name in sys.argv[1:]:
+        process = multiprocessing.get_context("fork").Process(target=globals()[name])
+        process.start()
+        process.join()
