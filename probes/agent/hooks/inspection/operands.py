@@ -32,7 +32,7 @@ def describe(failure: Failure) -> dict[str, Any]:
     readings = given + of_library
     for scope in failure.own_scopes[:_MAX_OWN_SCOPES]:
         readings += [(reading, scope) for reading in _arrays(scope.readings())]
-    for position, (reading, scope) in enumerate(readings):
+    for position, (reading, _) in enumerate(readings):
         failure.check_time()
         identity = id(reading.value)
         key = identity, reading.axis or 0
@@ -41,6 +41,8 @@ def describe(failure: Failure) -> dict[str, Any]:
             found[key].update(holders.get(identity, {}), in_library=identity in in_library)
             found[key].update(via=reading.via, axis=reading.axis, indexes=reading.indexes)
             found[key]["is_bystander"] = position >= len(given)
+    for reading, scope in sorted(readings, key=lambda pair: not pair[1].is_library):
+        key = id(reading.value), reading.axis or 0
         if key in found:
             _name(found[key], reading, scope, failure)
     return {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 
 from . import expressions, values
 from .scopes import parts
@@ -33,16 +34,28 @@ def scopes_to_ask(failure: Failure) -> Iterator[Scope]:
 def given(scope: Scope) -> list[Reading]:
     """Returns the values that went into a scope's failing operation, each with its way there."""
     if not scope.source.lines:
-        return _along(scope.readings(), "?")
+        names = _names_on_line(scope)
+        return [reading for reading in scope.readings() if reading.name in names]
     nodes = [node for statement in scope.current_statements() for node in parts(statement)]
-    if scope.is_raising:  # a check names what it complains of
-        return expressions.readings(nodes, scope)
+    if scope.is_raising:  # a check names what it complains of, or is that object's method
+        return expressions.readings([ast.Name("self", ast.Load()), *nodes], scope)
     operation = scope.failing_operation()
     if operation is None:
         return _along(_all_traced(nodes, scope), "?")
     if isinstance(operation, ast.Subscript):
         return _of_subscript(operation, scope)
     return _all_traced(_arguments(operation), scope)
+
+
+def _names_on_line(scope: Scope) -> list[Any]:
+    """Returns what the failing line's instructions refer to, for code that has no source."""
+    starts, line, names = dict(dis.findlinestarts(scope.code)), 0, []
+    for instruction in dis.get_instructions(scope.code):
+        line = starts.get(instruction.offset, line)
+        if line == scope.line and instruction.opname.startswith("LOAD_"):
+            used = instruction.argval  # from Python 3.13, it may be two names
+            names += used if type(used) is tuple else [used]
+    return [name for name in names if type(name) is str]
 
 
 def _arguments(operation: ast.AST) -> list[Any]:

@@ -55,7 +55,8 @@ class Progress:
     def _has_later_variable(self, body: list[ast.stmt]) -> bool:
         """Whether a variable is set that only the lines from here on set."""
         code = self._scope.code
-        earlier, later = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]), set()
+        earlier = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+        later: set[str] = set()
         for statement in body:
             names = scopes.stored(statement, ast.Name, "id")
             (earlier if statement.lineno < self._scope.line else later).update(names)
