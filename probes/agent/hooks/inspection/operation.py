@@ -49,7 +49,8 @@ def given(scope: Scope) -> list[Reading]:
 
 def _names_on_line(scope: Scope) -> list[Any]:
     """Returns what the failing line's instructions refer to, for code that has no source."""
-    starts, line, names = dict(dis.findlinestarts(scope.code)), 0, []
+    starts, line = dict(dis.findlinestarts(scope.code)), 0
+    names: list[Any] = []
     for instruction in dis.get_instructions(scope.code):
         line = starts.get(instruction.offset, line)
         if line == scope.line and instruction.opname.startswith("LOAD_"):
