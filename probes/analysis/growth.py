@@ -139,6 +139,12 @@ def nearest_limit(evidence: Evidence) -> Limit | None:
     return min(limits, key=lambda limit: limit.room, default=None)
 
 
+def is_near_a_limit(trend: Trend, evidence: Evidence) -> bool:
+    """Whether as much again would not fit."""
+    limit = nearest_limit(evidence)
+    return limit is not None and limit.room < trend.gain
+
+
 def outlook(trend: Trend, evidence: Evidence) -> str:
     """Returns the rate, and how long it leaves."""
     rate = f"{size(trend.rate)} a second"

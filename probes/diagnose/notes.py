@@ -93,7 +93,9 @@ def _too_large(context: Context, block: HugeBlock) -> str | None:
 def lost_probes(evidence: Evidence, findings: list[Finding]) -> list[Unavailable]:
     """Returns those that were recorded, and those that show only now: a job that fails at once is
     gone before the monitor can check its probes."""
-    lost = [loss for loss in evidence.unavailable if findings or loss.probe != "census"]
+    # These look into a rise, and are not missed where it came to nothing.
+    unneeded = ["census"] if evidence.run.options.memray == "always" else ["census", "memray"]
+    lost = [loss for loss in evidence.unavailable if findings or loss.probe not in unneeded]
     in_python = [crash.process for crash in evidence.crashes if crash.thread.python]
     has_agent = any(exit.process.python for exit in evidence.exits) or evidence.uncaught
     from_output = any("exception" in finding.facts for finding in findings) and not evidence.crashes

@@ -13,6 +13,8 @@ from probes.evidence.text import Name
 _MIN_SHARE_OF_GAIN = 0.4
 # The growth began well before the first count, so its holder weighs this much more than it gained.
 _MIN_WEIGHT_TO_GAIN = 1.3
+# Arrays that show less than this share of the data that they keep alive are small views.
+_MAX_VIEWED_SHARE = 0.5
 
 
 class Sample(Struct, array_like=True):
@@ -98,6 +100,12 @@ class Holder(Struct, omit_defaults=True):
     added_at: list[Frame] = []
     bounded_at: Frame | None = None
     """A line that keeps its length within a bound."""
+    used_at: Frame | None = None
+    """A line that reads its items."""
+
+    @property
+    def gains_opaque_items(self) -> bool:
+        return min(self.gained_opaque, self.gained_items) > 1
 
     @property
     def bytes_when_full(self) -> float | None:
@@ -156,6 +164,8 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
     """Its main thread took memory, and ran no Python code, from the first count to the second."""
     complete: bool = False
     """The census covered every module and frame, within its budget."""
+    collecting: bool = False
+    """A call that lasted through it stood in a comprehension, or in a call such as list()."""
     is_large_heap: bool = False
     """A thorough census of it takes seconds."""
     pause: float = 0.0
@@ -182,6 +192,19 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
     def is_explained_by(self, gained: int) -> bool:
         """Whether so many bytes account for what the process gained between the two counts."""
         return self.gained > 0 and gained >= _MIN_SHARE_OF_GAIN * self.gained
+
+    def keeps_small_views(self, holder: Holder) -> bool:
+        """Whether a holder's arrays keep alive far more than they show. The rows of a batch, all
+        kept, are views too, but together they show what the process gained."""
+        if holder.array_bytes <= holder.bytes / 2:
+            return False
+        shown = holder.viewed_bytes * holder.gained_items / max(holder.items, 1)
+        is_small = holder.viewed_bytes < _MAX_VIEWED_SHARE * holder.array_bytes
+        return is_small and not self.is_explained_by(int(shown))
+
+    def is_wasteful(self, holder: Holder) -> bool:
+        """Whether a holder keeps more than its items: autograd graphs, or the bases of views."""
+        return holder.gained_graph_nodes > 1 or self.keeps_small_views(holder)
 
     @property
     def top_holder(self) -> Holder | None:

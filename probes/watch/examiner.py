@@ -189,13 +189,14 @@ class Examiner:
         probe.counted, probe.complete = True, second["complete"]
         probe.is_large_heap = first["is_large"]
         probe.active_calls = msgspec.convert(second["lasted"], list[Frame])
+        directory = self._recorder.evidence.run.directory
+        probe.collecting = _is_collecting(source.with_source(probe.active_calls, directory))
         probe.heap_gained = second["malloc"].get("heap", 0)
         probe.holes_gained = second["malloc"].get("holes", 0)
         probe.collector_enabled = second["collector_enabled"]
         probe.pause = round(max(first["pause"], second["pause"]), 3)
         self._add_holders(probe, second)
         probe.orphans = msgspec.convert(second["orphans"], list[Orphans])
-        directory = self._recorder.evidence.run.directory
         for orphans in probe.orphans:  # the agent gives functions, with a name as their `source`
             makers, orphans.defined = orphans.defined, []
             for maker in makers:
@@ -256,6 +257,10 @@ class Examiner:
     def _note_native_call(self, start: float, end: float) -> None:
         if end - start >= _MIN_INTERVAL_S:
             _append_stretch(self._recorder.evidence.timeline.native_calls, start, end)
+
+
+def _is_collecting(calls: list[Frame]) -> bool:
+    return source.is_collecting([call for call in calls if not is_library_file(call.file)])
 
 
 def _append_stretch(stretches: list[tuple[float, float]], start: float, end: float) -> None:

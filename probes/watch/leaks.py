@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from probes import registry
-from probes.analysis.growth import has_stopped, nearest_limit, outlook
+from probes.analysis.growth import has_stopped, is_near_a_limit, nearest_limit, outlook
 from probes.analysis.trend import Trend, memory_trend, thread_trend
 from probes.evidence.growth import GrowthProbe, Holder, Limit
-from probes.evidence.report import Report
+from probes.evidence.report import Finding, Report
 from probes.support.libraries import is_library_file
 from probes.watch.examiner import Examiner
 from probes.watch.recorder import Recorder
@@ -24,8 +24,9 @@ log = logging.getLogger(__name__)
 _SHARE_OF_RUN, _MAX_WAIT_S = 0.1, 600.0
 # With less time than this left, the warning does not wait for the examination.
 _URGENT_S = 30.0
-# A rise with no known holder draws a warning only after this long: a compiler makes shorter ones.
-_MIN_UNEXPLAINED_S = 30.0
+# Far from a limit, and with no waste to show, a rise draws a warning only after this long: loading
+# and compiling make shorter ones.
+_MIN_UNPROVEN_S = 30.0
 # The wait for the next examination, as a share of the rise so far. A quick one takes a few
 # hundredths of a second, and checks that the holder is still the same.
 _WAIT_IN_DOUBT, _WAIT_FOR_QUICK, _WAIT_FOR_THOROUGH = 0.15, 0.5, 2.0
@@ -118,7 +119,8 @@ class LeakWatch:
         sudden = memory or memory_trend(samples, 0)
         if sudden and limit and limit.room < sudden.rate * _URGENT_S:
             memory = sudden
-            self._warn(memory, "")
+            if is_near_a_limit(sudden, recorder.evidence):
+                self._warn(sudden, "")
         threads = thread_trend(samples, shortest)
         trend = threads or memory
         if trend is None or has_stopped(trend):
@@ -139,7 +141,7 @@ class LeakWatch:
         if is_conclusive or self._schedule.allows_thorough(recorder.now()):
             stored = recorder.add(probe)
             recorder.save()
-            is_old = trend.seconds >= _MIN_UNEXPLAINED_S
+            is_old = trend.seconds >= _MIN_UNPROVEN_S
             if is_conclusive or thorough or is_old or not probe.is_large_heap:
                 self._start_conclusion(probe, stored, memory, stop)
         self._schedule.note(probe, trend, recorder.now(), thorough)
@@ -210,10 +212,18 @@ class LeakWatch:
             report = self._recorder.publish()
             if report.outcome != "growth":
                 return
-            if report.findings[0].cause != "unexplained-growth":
-                self._warn(memory, report.findings[0].summary)
-            elif memory and memory.seconds >= _MIN_UNEXPLAINED_S:
-                self._warn(memory, "")
+            finding = report.findings[0]
+            if memory is None or self._deserves_warning(finding, probe, memory):
+                is_explained = finding.cause != "unexplained-growth"
+                if is_explained or memory:
+                    self._warn(memory, finding.summary if is_explained else "")
+
+    def _deserves_warning(self, finding: Finding, probe: GrowthProbe, memory: Trend) -> bool:
+        """A warning can't be taken back, and a short rise may be only something being loaded."""
+        if memory.seconds >= _MIN_UNPROVEN_S or is_near_a_limit(memory, self._recorder.evidence):
+            return True
+        blamed = [holder for holder in probe.holders if holder.path == finding.facts.get("holder")]
+        return finding.cause == "thread-leak" or any(map(probe.is_wasteful, blamed))
 
     def _warn(self, memory: Trend | None, explanation: str) -> None:
         evidence = self._recorder.evidence

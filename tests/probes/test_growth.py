@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from probes.diagnose import diagnose
 from probes.evidence.growth import GrowthProbe, Limit
+from probes.evidence.process import Frame
 from probes.store import folder
 from probes.watch.stacks import MAX_THREADS
 
@@ -33,6 +34,7 @@ def verdicts(evidence):
         pytest.param("unbounded_cache", "thread", "retained-objects", "features", marks=stress),
         pytest.param("linked_snapshots", "fork", "retained-objects", "latest", marks=stress),
         pytest.param("load_then_leak", "main", "retained-objects", "outputs", marks=stress),
+        pytest.param("leak_beside_results", "main", "retained-objects", "outputs", marks=stress),
         pytest.param("leak_into_holes", "main", "retained-objects", "outputs", marks=stress),
     ],
 )
@@ -70,13 +72,52 @@ def test_a_native_leak_has_its_line_its_rate_and_a_capture(run, scenario):
     [
         ("unfreed_in_short_comprehensions", "native-leak"),
         ("unfreed_malloc", "native-leak"),
-        ("one_long_list", "retained-objects"),
     ],
 )
 def test_memory_that_no_name_leads_to(run, scenario, name, cause):
     job = scenario("leaks", name)
     (finding,) = run(job).findings
     assert (finding.cause, job.is_blamed_by(finding)) == (cause, True)
+
+
+@pytest.mark.parametrize(
+    "name", ["results_that_are_used", pytest.param("one_long_list", marks=stress)]
+)
+def test_results_are_blamed_only_near_a_limit(run, scenario, name):
+    report = run(scenario("leaks", name))
+    assert (report.outcome, report.notes, report.unavailable) == ("ok", [], [])
+    evidence = run.evidence()
+    assert not evidence.warned_of_growth
+    evidence.limits = [Limit("--max-memory", 500_000_000, "tree", 100_000_000)]
+    assert verdicts(evidence) == [("retained-objects", "likely")]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_leak"),
+    [("load_then_leak", False), ("callback_history", True), ("summed_losses", True)],
+)
+def test_waste_is_a_leak_though_the_items_are_used(name, is_leak):
+    evidence = recorded(name)
+    for probe in evidence.growth:
+        for holder in probe.holders:
+            holder.used_at = Frame("train.py", 9, "<module>")
+    assert bool(verdicts(evidence)) == is_leak
+
+
+@pytest.mark.parametrize(
+    ("function", "is_leak"), [("backend_compile_and_load", False), ("compile_wrapper", True)]
+)
+def test_a_compiler_at_work_is_no_leak(function, is_leak):
+    evidence = recorded("unfreed_sessions")
+    for probe in evidence.growth:
+        for site in probe.sites:
+            site.python.insert(0, Frame("/lib/site-packages/jit/core.py", 1, function))
+    evidence.timeline.total = [
+        replace(sample, low=sample.low // 2) for sample in evidence.timeline.total
+    ]
+    for probe in evidence.growth:
+        probe.gained //= 2
+    assert bool(verdicts(evidence)) == is_leak
 
 
 @stress
@@ -129,7 +170,7 @@ def test_without_memray_a_native_leak_is_not_guessed_at(run, scenario):
 )
 def test_bounded_growth_is_ok(run, scenario, name):
     report = run(scenario("leaks", name))
-    assert (report.outcome, report.findings) == ("ok", [])
+    assert (report.outcome, report.findings, report.notes) == ("ok", [], [])
     assert report.peak_memory > 100_000_000
 
 

@@ -1,4 +1,4 @@
-"""Find the lines that make, fill and bound a container, given the path that leads to it.
+"""Find the lines that make, fill, bound and use a container, given the path that leads to it.
 
 Names are matched as text, without following aliases or types. So a line is a good guess, and never
 the proof of a leak.
@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from probes.collect.cpython import source
+from probes.collect.cpython import source, uses
 from probes.evidence.growth import Holder
 from probes.evidence.process import Frame
 
@@ -44,7 +44,8 @@ def locate(holder: Holder, other_files: Iterable[str], directory: str) -> None:
     scopes = source.with_source(holder.defined, directory)
     names = _IDENTIFIER.findall(holder.path)
     statements: list[_Statement] = []
-    for file in dict.fromkeys([*(scope.file for scope in scopes), *other_files]):
+    files = list(dict.fromkeys([*(scope.file for scope in scopes), *other_files]))
+    for file in files:
         statements += _statements(Frame(file, 0, "<module>"), ())
     # The container's own class or function comes first, since others may use the same name.
     inside = [found for found in statements if scopes[0].function in found.scopes]
@@ -56,6 +57,7 @@ def locate(holder: Holder, other_files: Iterable[str], directory: str) -> None:
     if owners:  # as in `buffer.add(item)`, which leads to the line above
         adding += _adding(owners[-1], names, statements, _added_to)
     holder.added_at = [found.frame for found in dict.fromkeys(adding)]
+    holder.used_at = uses.first_use(holder.path, scopes[-1], files)
     for statement in inside or statements:
         if (bound := _bound(statement.node, name)) is not None:
             holder.bounded_at = statement.frame

@@ -67,7 +67,7 @@ def with_source(frames: list[Frame], directory: str) -> list[Frame]:
     return [frame_at(frame.file, frame.line, frame.function, directory) for frame in frames]
 
 
-def _syntax(file: str) -> ast.Module:
+def syntax(file: str) -> ast.Module:
     return _parse(file, "".join(_lines(file)))
 
 
@@ -87,7 +87,7 @@ def covers(node: ast.stmt | ast.expr, line: int) -> bool:
 
 def statements_of(frame: Frame) -> list[ast.stmt]:
     """Returns every statement of the frame's function, or of its module's top level, in order."""
-    statements = list(_own_statements(_syntax(frame.file)))
+    statements = list(_own_statements(syntax(frame.file)))
     while frame.function != "<module>":
         scopes = [node for node in statements if isinstance(node, SCOPES)]
         inner = next((scope for scope in scopes if covers(scope, frame.line)), None)
@@ -122,7 +122,7 @@ def is_collecting(stack: list[Frame]) -> bool:
     """Whether a stack is building a container that has no name yet, and so is hidden from a census.
     In `train([...])`, the frame further in says whether the list or `train` is under way."""
     for inner, frame in zip([None, *stack], stack, strict=False):
-        for node, is_whole_value in _collectors(_syntax(frame.file)):
+        for node, is_whole_value in _collectors(syntax(frame.file)):
             if covers(node, frame.line) and (
                 is_whole_value or not inner or inner.function.strip("<>") in _names_in(node)
             ):
@@ -157,7 +157,7 @@ def _collectors(module: ast.Module) -> list[tuple[ast.expr, bool]]:
 
 def allocator_calls(file: str) -> list[Frame]:
     """Returns the lines that call malloc or its like directly, as through ctypes."""
-    calls = [node for node in ast.walk(_syntax(file)) if isinstance(node, ast.Call)]
+    calls = [node for node in ast.walk(syntax(file)) if isinstance(node, ast.Call)]
     lines = [call.lineno for call in calls if _ALLOCATORS.search(ast.unparse(call.func))]
     return _frames_at(file, lines)
 
@@ -185,7 +185,7 @@ def definitions(scope: Frame, names: list[str], directory: str) -> list[Frame]:
 
 def _definitions_in(file: str, scope: Frame, names: list[str]) -> list[Frame]:
     first_lines: dict[str, int] = {}
-    for node in ast.walk(_syntax(file)):
+    for node in ast.walk(syntax(file)):
         match node:
             case (
                 ast.Name(id=name, ctx=ast.Store())
@@ -202,7 +202,7 @@ def _definitions_in(file: str, scope: Frame, names: list[str]) -> list[Frame]:
 def loss_statements(file: str) -> list[Frame]:
     """Returns the statements that compute a loss, by the name of their target or of a call."""
     lines = []
-    for node in ast.walk(_syntax(file)):
+    for node in ast.walk(syntax(file)):
         if not isinstance(node, ast.Assign | ast.AugAssign | ast.Return) or not node.value:
             continue
         calls = [call.func for call in ast.walk(node.value) if isinstance(call, ast.Call)]
@@ -216,7 +216,7 @@ def loss_statements(file: str) -> list[Frame]:
 def assignments_to(file: str, names: set[str]) -> list[tuple[str, Frame]]:
     """Returns each statement at a file's top level that writes to one of the names, or into it."""
     found = []
-    for node in _own_statements(_syntax(file)):
+    for node in _own_statements(syntax(file)):
         targets = [node.target] if isinstance(node, ast.AugAssign) else getattr(node, "targets", [])
         parts = [part for target in targets for part in getattr(target, "elts", [target])]
         for name in names & {re.split(r"\W", ast.unparse(part))[0] for part in parts}:
@@ -230,7 +230,7 @@ def _frames_at(file: str, lines: list[int]) -> list[Frame]:
 
 def _function_at(file: str, line: int) -> str:
     name = "<module>"
-    for node in ast.walk(_syntax(file)):  # breadth first, so the innermost comes last
+    for node in ast.walk(syntax(file)):  # breadth first, so the innermost comes last
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and covers(node, line):
             name = node.name
     return name

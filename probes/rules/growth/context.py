@@ -1,12 +1,16 @@
 """What the rules for growth are given: a trend, and one examination of the process that grew."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from probes.analysis.growth import (
     has_failed,
     has_stopped,
+    is_near_a_limit,
     nearest_limit,
     outlook,
     ran_out_of_memory,
@@ -28,6 +32,9 @@ _BOUND_TOLERANCE, _DRIFT = 1.5, 40_000_000
 _EARLY_SHARE = 1 / 3
 # A plateau shows in a rise's last seconds only if our own pauses took little of them.
 _LAST_S, _MAX_LAST_PAUSE_S = 4.0, 1.0
+# The name of a library's function that compiles. A wrapper is there while compiled code runs, too.
+_COMPILES = re.compile(r"(^|_)compile(?!d|_wrapper)")
+_ALLOCATOR_DEPTH = 4
 
 
 @dataclass
@@ -42,7 +49,17 @@ class GrowthContext(Context):
 
     @property
     def top_holder(self) -> Holder | None:
-        return self.probe.top_holder
+        """The holder to blame. One whose items the job uses comes last."""
+        idle = [holder for holder in self.probe.holders if not self.is_put_to_use(holder)]
+        return replace(self.probe, holders=idle).top_holder or self.probe.top_holder
+
+    def is_put_to_use(self, holder: Holder) -> bool:
+        """Whether the job reads a holder's items, and it keeps nothing besides them."""
+        return holder.used_at is not None and not self.probe.is_wasteful(holder)
+
+    def is_owned_by_objects(self, site: Site) -> bool:
+        symbols = " ".join(frame.symbol for frame in site.native[:_ALLOCATOR_DEPTH])
+        return any(part in symbols for part in self.registry.facts("object_allocators"))
 
     def explains(self, gained: int) -> bool:
         return self.probe.is_explained_by(gained)
@@ -68,14 +85,18 @@ class GrowthContext(Context):
 
     @property
     def is_harmless(self) -> bool:
-        """Whether it is too little to matter; a library call's working memory; a bounded cache
-        that fills; or pages of an existing block that are touched for the first time."""
+        """Whether it is too little to matter; a library call's working memory; results or
+        compiled code that fit; a bounded cache that fills; or pages of an existing block that are
+        touched for the first time."""
         probe, holder, gain = self.probe, self.top_holder, self.gain
         if ran_out_of_memory(self.evidence):
             return False
         if gain < _MIN_GAIN or probe.sharing:
             return gain < _MIN_GAIN
         fits_a_call = gain < _MIN_GAIN_IN_A_CALL
+        is_wanted = self._collects_results() or (fits_a_call and self._is_compiling())
+        if is_wanted and not is_near_a_limit(self.trend, self.evidence):
+            return True
         if holder:
             in_a_library = holder.is_local and not self.user_code.is_in(holder.defined)
             return (in_a_library and fits_a_call) or self._fills_within_bound(probe)
@@ -85,6 +106,38 @@ class GrowthContext(Context):
         is_first_touch = probe.gained > 0 and not self.explains(probe.mapped)
         was_filling = any(map(self._fills_within_bound, self.evidence.growth))
         return (is_called and fits_a_call) or is_first_touch or was_filling
+
+    def _collects_results(self) -> bool:
+        """Whether what the job gained is what it goes on to use."""
+        probe = self.probe
+        if holder := self.top_holder:
+            return self.is_put_to_use(holder)
+        if any(self.explains(orphans.gained_bytes) for orphans in probe.orphans):
+            return False
+        if any(holder.gained_graph_nodes > 1 and holder.added_at for holder in probe.holders):
+            return False
+        if unweighed := [holder for holder in probe.holders if holder.gains_opaque_items]:
+            return all(map(self.is_put_to_use, unweighed))
+        if self.sites:  # the result of a comprehension has no name until it is complete
+            return self.sites[0].collecting and self.is_owned_by_objects(self.sites[0])
+        return probe.collecting
+
+    def _is_compiling(self) -> bool:
+        """Whether a JIT compiler was seen at work, and no line of the job's own keeps the gain."""
+        for holder in self.probe.holders:
+            keeps_much = holder is self.top_holder or holder.gains_opaque_items
+            if keeps_much and self.user_code.is_in(holder.added_at):
+                return False
+        stacks = []
+        for probe in self.evidence.growth:
+            if probe.time >= self.trend.start:
+                stacks += [seen.python for seen in probe.threads]
+                stacks += [site.python for site in probe.sites]
+        for stack in stacks:
+            inside = takewhile(lambda frame: not self.user_code.owns(frame), stack)
+            if any(_COMPILES.search(frame.function) for frame in inside):
+                return True
+        return False
 
     def _fills_within_bound(self, probe: GrowthProbe) -> bool:
         """Whether an examination saw a bounded container that will fit, and that accounts for all

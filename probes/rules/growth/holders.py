@@ -1,14 +1,14 @@
 """Growth for which the census found who holds the memory."""
 
-from probes.evidence.growth import Holder, Orphans
-from probes.evidence.report import SourceLocation
+from probes.analysis.growth import ran_out_of_memory
+from probes.analysis.wording import short
+from probes.evidence.growth import GrowthProbe, Holder, Orphans
+from probes.evidence.report import Confidence, SourceLocation
 from probes.registry.rule import Claim, rule
 from probes.rules.growth.context import GrowthContext, locations_of
 from probes.support.units import counted, duration, size
 
 _DETACH = "Keep tensor.item() or tensor.detach() instead, or compute it under torch.no_grad()."
-# Arrays that show less than this share of the data that they keep alive are small views.
-_MAX_VIEWED_SHARE = 0.5
 # Where the tensors' own data are this share of the gain, detaching them would free little.
 _MIN_DATA_SHARE = 0.6
 # A holder that gained less than this share of the top one's gain is not worth a sentence.
@@ -77,10 +77,15 @@ def retained_objects(context: GrowthContext) -> Claim | None:
     for other in probe.holders:
         if other is not holder and other.gained_bytes > _MIN_SHARE_OF_TOP * holder.gained_bytes:
             evidence.append(f"`{other.path}` gained {size(other.gained_bytes)} too.")
-    remark, advice = _remedy(holder, probe.gained)
+    remark, advice = _remedy(holder, probe)
+    confidence: Confidence = "confirmed"
+    if context.is_put_to_use(holder) and holder.used_at:
+        evidence.append(f"The job reads them at {short(holder.used_at)}, so it may need them all.")
+        if not ran_out_of_memory(context.evidence):
+            confidence = "likely"
     return Claim(
         "retained-objects",
-        "confirmed",
+        confidence,
         f"Memory grows because objects are kept: {_chain(holder)}.",
         [*evidence, remark] if remark else evidence,
         advice,
@@ -89,17 +94,16 @@ def retained_objects(context: GrowthContext) -> Claim | None:
     )
 
 
-def _remedy(holder: Holder, process_gain: int) -> tuple[str, str]:
+def _remedy(holder: Holder, probe: GrowthProbe) -> tuple[str, str]:
     """Returns what makes a holder so heavy, if more can be said of that, and the advice."""
-    is_mostly_arrays = holder.array_bytes > holder.bytes / 2
-    if is_mostly_arrays and holder.viewed_bytes < _MAX_VIEWED_SHARE * holder.array_bytes:
+    if probe.keeps_small_views(holder):
         return (
             f"They are views that show {size(holder.viewed_bytes)}, and keep alive the whole "
             f"arrays that they were cut from: {size(holder.array_bytes)}.",
             "Keep a copy of each view, made with .copy() or, for a tensor, .detach().clone().",
         )
     gained_data = holder.gained_bytes * holder.array_bytes / holder.bytes
-    if holder.gained_graph_nodes > 1 and gained_data < _MIN_DATA_SHARE * process_gain:
+    if holder.gained_graph_nodes > 1 and gained_data < _MIN_DATA_SHARE * probe.gained:
         return "Most of that is in the autograd graphs that its tensors keep alive.", _DETACH
     if holder.capacity and holder.bytes_when_full:
         full = size(holder.bytes_when_full)
@@ -185,11 +189,11 @@ def leaked_reference(context: GrowthContext) -> Claim | None:
 def retained_unweighed(context: GrowthContext) -> Claim | None:
     """A holder gained what the census can count but not weigh."""
     probe = context.probe
-    for holder in probe.holders:
+    for holder in sorted(probe.holders, key=context.is_put_to_use):
         if holder.gained_graph_nodes > 1 and holder.gained_bytes > 0:
             what, advice = "tensors with their autograd graphs", _DETACH
             gain = counted(holder.gained_graph_nodes, "graph node")
-        elif min(holder.gained_opaque, holder.gained_items) > 1:
+        elif holder.gains_opaque_items:
             what = "objects that own native memory"
             advice = "Close them, or keep only their results."
             gain = counted(holder.gained_opaque, "compiled object")

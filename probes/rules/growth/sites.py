@@ -3,13 +3,12 @@
 from probes.analysis.growth import ran_out_of_memory
 from probes.analysis.trend import overlap
 from probes.analysis.wording import short
-from probes.evidence.growth import Site
 from probes.registry.rule import Claim, rule
 from probes.rules.growth.context import GrowthContext, locations_of
 from probes.support.libraries import plain_symbol
 from probes.support.units import counted, duration, size
 
-_ALLOCATOR_DEPTH, _SYMBOLS_SHOWN = 4, 3
+_SYMBOLS_SHOWN = 3
 # If this much more was allocated and kept than the process gained, it only replaced older blocks.
 _MAX_KEPT_TO_GAIN = 3
 # With nothing to show what holds it, a job that has memory left must gain this much for this long.
@@ -18,18 +17,13 @@ _MIN_UNEXPLAINED_GAIN, _MIN_UNEXPLAINED_S = 100_000_000, 6.0
 _MIN_SHARE_IN_NATIVE_CALLS = 0.35
 
 
-def _is_owned_by_objects(context: GrowthContext, site: Site) -> bool:
-    symbols = " ".join(frame.symbol for frame in site.native[:_ALLOCATOR_DEPTH])
-    return any(part in symbols for part in context.registry.facts("object_allocators"))
-
-
 @rule(GrowthContext, 100)
 def unfinished_comprehension(context: GrowthContext) -> Claim | None:
     """Python objects pile up while their thread never leaves one comprehension."""
     site = context.sites[0] if context.sites and context.probe.counted else None
     if not site or not site.collecting or not context.explains(site.bytes):
         return None
-    if not _is_owned_by_objects(context, site):
+    if not context.is_owned_by_objects(site):
         return None
     return Claim(
         "retained-objects",

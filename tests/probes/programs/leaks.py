@@ -217,6 +217,22 @@ def leak_into_holes():
         outputs.append(batch())  # here
 
 
+def results_that_are_used():
+    """Each is a view of its batch, and together they show all of it."""
+    rows = []
+    for _ in steps():
+        rows.extend(batch().reshape(5, -1))
+    return sum(row[0] for row in rows)
+
+
+def leak_beside_results():
+    results, outputs = [], []  # here
+    for _ in steps():
+        results.append(np.ones(70_000))
+        outputs.append(np.ones(60_000))  # here
+    return sum(result[0] for result in results)
+
+
 def cache_that_fills_late():  # records ok
     @functools.lru_cache(maxsize=300)
     def features(step):
