@@ -49,7 +49,7 @@ def test_a_timer_from_before_our_start_is_the_kernels(start, tmp_path):
 
     job = "import signal, time; signal.pthread_sigmask(signal.SIG_SETMASK, []); time.sleep(60)"
     harness = start(*REPRO_RUN, sys.executable, "-c", job, preexec_fn=set_timer)
-    assert harness.wait() == 128 + signal.SIGALRM
+    assert harness.wait() == -signal.SIGALRM
     assert folder.read_evidence(tmp_path / "out").end.signals == [(signal.SIGALRM, FROM_KERNEL)]
 
 

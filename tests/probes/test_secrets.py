@@ -330,7 +330,7 @@ def test_no_secret_and_no_value_reaches_the_folder_or_the_report(repro, scenario
     }
     flags = ["--out", "out", "--memray", "always", "--timeout", "90"]
     ran = repro("run", *flags, "--", *job.command, input=printed, env=os.environ | variables)
-    assert ran.returncode == 139 and list(tmp_path.glob("out/memray-*.bin"))
+    assert ran.returncode == -11 and list(tmp_path.glob("out/memray-*.bin"))
 
     ours = ran.stderr.rpartition("AttributeError")[2] + everything_in(tmp_path / "out")
     for form in ("text", "markdown", "html"):
