@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 _MAX_FRAMES = 6
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
-_AGENT = os.path.dirname(frames.__file__)
 _COUNTERS = ("global_step", "step", "iteration", "iter", "it", "episode", "epoch", "i", "t")
 _ENDS_STATEMENT = ("STORE_", "POP_TOP", "RETURN_", "POP_JUMP", "RAISE_")
 _USES_NAME = ("LOAD_", "STORE_")
@@ -26,7 +25,7 @@ def is_users(code: CodeType) -> bool:
     file = code.co_filename
     if file not in _is_users:
         is_installed = "/site-packages/" in file or "/dist-packages/" in file
-        is_ours_or_pythons = file.startswith((_AGENT, _STANDARD_LIBRARY, "<frozen"))
+        is_ours_or_pythons = file.startswith((_STANDARD_LIBRARY, "<frozen"))
         _is_users[file] = not is_installed and not is_ours_or_pythons
     return _is_users[file]
 
