@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import time
 
 from . import native
@@ -31,7 +30,8 @@ _STEPS: dict[str, Any] = {
 
 def serve(text: bytes) -> dict[str, object]:
     """Carry out one request, and return the reply."""
-    arguments, started = ast.literal_eval(text.decode()), time.monotonic()
+    # The supervisor wrote it with `ascii`. `ast` would need a module that we can't load apart.
+    arguments, started = eval(text, {"__builtins__": {}}), time.monotonic()
     step, number = arguments.pop("step"), arguments.pop("number", 0)
     try:
         reply = _STEPS[step](**arguments)

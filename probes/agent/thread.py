@@ -8,7 +8,7 @@ import os
 import sys
 from _thread import get_ident  # bound now, before gevent can replace it
 
-from . import channel, native
+from . import channel, native, private
 
 # No job reaches this many allocations, nor would it choose this threshold.
 _NEVER = 2**31 - 2
@@ -43,8 +43,7 @@ def serve(request: bytes) -> dict[str, object]:
     """Carry out a request, in whichever thread calls this, and return the reply."""
     _postpone_collections()
     try:
-        from . import requests
-
+        requests = private.load(f"{__package__}.requests")
         return dict(requests.serve(request), collector_enabled=gc.isenabled())
     finally:
         _resume_collections()

@@ -25,6 +25,8 @@ EXPECTED = {
     "any_signal": f"[{signal.SIGUSR1.value}]",
     "sem_timedwait": INTERRUPTED,
     "watch_itself": "{(('MainThread',), True, 2, None)} {1}",
+    "loop_over_modules": "True",
+    "loop_over_locals": "[True]",
     "epoll_wait": INTERRUPTED,
     "sigtimedwait": INTERRUPTED,
     "receive_with_timeout": INTERRUPTED,
@@ -79,6 +81,19 @@ def test_the_job_notices_nothing(under_fire, scenario, name):
 def test_nor_does_it_on_other_pythons(under_fire, scenario, other_python, version, name):
     job = scenario("undisturbed", name, python=other_python(version))
     assert under_fire(job.command) == EXPECTED[name]
+
+
+def test_a_census_imports_nothing_that_the_job_could_see(under_fire, scenario):
+    job = scenario("undisturbed", "watch_its_imports")
+    assert under_fire(job.command, ["census", "tasks"]) == "True []"
+
+
+@pytest.mark.upstream
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("version", ["3.7", "3.8", "3.12", "3.13", "3.14"])
+def test_nor_does_a_census_on_other_pythons(under_fire, scenario, other_python, version):
+    job = scenario("undisturbed", "watch_its_imports", python=other_python(version))
+    assert under_fire(job.command, ["census", "tasks"]) == "True []"
 
 
 @pytest.mark.stress

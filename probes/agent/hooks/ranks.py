@@ -25,9 +25,6 @@ def _join(rank: int, world: int, has_recorder: bool) -> None:
     global _joined_in
     if world < 2:
         return
-    if has_recorder:
-        # Now, in the job's own thread: an import in ours could upset a loop over sys.modules.
-        from .. import requests  # noqa: F401
     if not _joined_in:
         atexit.register(report, "exited")
     _joined_in = os.getpid()

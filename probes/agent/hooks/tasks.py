@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from .. import errors, frames, native, thread
-from ..memory import orphans
+from ..memory import orphans, roots
 from . import futures
 
 TYPE_CHECKING = False
@@ -42,7 +42,7 @@ def _asyncio_futures() -> list[Any]:
         return []
     kinds = {sys.modules["asyncio"].Future, sys.modules["asyncio"].Task}
     identities = set(map(id, kinds))  # hashing a class could run its metaclass's code
-    return orphans.from_heap(lambda heap: map(identities.__contains__, map(id, map(type, heap))))
+    return roots.from_heap(lambda heap: map(identities.__contains__, map(id, map(type, heap))))
 
 
 def _name(task: Any) -> str:

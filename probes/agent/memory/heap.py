@@ -5,7 +5,11 @@ They cover the calls that go past memray. Those come from ctypes, so a job witho
 
 from __future__ import annotations
 
+import builtins
 import sys
+from contextlib import suppress
+
+from .turns import between_loops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,16 +21,27 @@ _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks k
 _mallinfo: list[Any] = []
 
 
+def _can_make_structures() -> bool:
+    """From 3.14 on, ctypes imports a module of its own for the first."""
+    if sys.version_info < (3, 14):
+        return True
+    if "ctypes._layout" not in sys.modules:
+        with suppress(RuntimeError, ImportError), between_loops():
+            builtins.__import__("ctypes._layout")
+    return "ctypes._layout" in sys.modules
+
+
 def counts() -> dict[str, int]:
     """Returns both in bytes, or nothing where they can't be known. They may wrap at 2^32."""
     ctypes = sys.modules.get("ctypes")
-    if not _mallinfo and ctypes:
+    if not _mallinfo and ctypes and _can_make_structures():
         # mallinfo2 came in glibc 2.33.
         for function, width in (("mallinfo2", ctypes.c_size_t), ("mallinfo", ctypes.c_uint)):
             if hasattr(ctypes.pythonapi, function):
                 fields = [(name, width) for name in _FIELDS.split()]
-                _mallinfo.append(ctypes.pythonapi[function])
-                _mallinfo[0].restype = type("Counts", (ctypes.Structure,), {"_fields_": fields})
+                call = ctypes.pythonapi[function]
+                call.restype = type("Counts", (ctypes.Structure,), {"_fields_": fields})
+                _mallinfo.append(call)  # only now: with no `restype` it would write astray
                 break
     if not _mallinfo:
         return {}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import gc
 import sys
 from collections import deque
-from itertools import chain, compress, islice, repeat, starmap
+from itertools import chain, repeat, starmap
 from operator import and_, is_not, mod, not_
 
 from .. import frames
@@ -18,7 +18,7 @@ from . import objects, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
     from typing import Any
 
 # A mark is one byte for each residue of an address. With these many, few objects share one.
@@ -26,7 +26,7 @@ _MARKS_PER_BLOCK, _MIN_MARKS, _MAX_MARKS = 6, 1_000_000, 8_388_593
 # With more live blocks than this, one pass over the heap would stop the job for too long.
 LARGEST_HEAP = 12_000_000
 # These keep the search under a fifth of a second.
-_MAX_CHOSEN, _MAX_KINDS, _SAMPLES_PER_KIND, _NEIGHBOURS_PER_SAMPLE = 100_000, 40, 8, 500
+_MAX_KINDS, _SAMPLES_PER_KIND, _NEIGHBOURS_PER_SAMPLE = 40, 8, 500
 # Each suspect costs a comparison for every reference on the heap.
 _MAX_SUSPECTS, _MAX_REFERRERS = 12, 2000
 # Kinds often alternate, which samples at even steps would miss. Steps of this ratio don't.
@@ -49,18 +49,6 @@ def mark_existing() -> bytearray | None:
     return marks
 
 
-def from_heap(choices: Callable[[list[Any]], Iterator[bool]]) -> list[Any]:
-    """Returns the tracked objects for which `choices`, a lazy pipeline of C functions, gives true.
-
-    Another thread may be building a tuple, and would fail if it ran while we held a reference to
-    that. So one C call, which no thread can interrupt, lists the heap, filters it and drops it.
-    """
-    heap: list[Any] = []
-    fill: Any = filter(None, map(heap.extend, starmap(gc.get_objects, [()])))
-    choose = islice(compress(heap, choices(heap)), _MAX_CHOSEN)
-    return list(chain(fill, choose, filter(None, starmap(heap.clear, [()]))))
-
-
 def _new_since(marks: bytearray) -> list[Any]:
     """Returns the tracked objects that were not there before, less tuples."""
 
@@ -68,7 +56,7 @@ def _new_since(marks: bytearray) -> list[Any]:
         is_new = map(not_, map(marks.__getitem__, map(mod, map(id, heap), repeat(len(marks)))))
         return map(and_, is_new, map(is_not, map(type, heap), repeat(tuple)))
 
-    found = from_heap(choices)
+    found = roots.from_heap(choices)
     # It holds itself, as one of the new objects, and a cycle of ours would keep the rest alive.
     others = [value for value in found if value is not found]
     found.clear()

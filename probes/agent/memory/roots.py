@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections import namedtuple
+from itertools import chain, compress, islice, starmap
 
 from .. import frames
 from . import objects
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from types import FrameType
+    from collections.abc import Callable, Iterator
+    from types import CodeType, FrameType
     from typing import Any
 
 # `scope` is where the name lives, as a frame. An `is_private` name is a library's, or a local of a
@@ -22,6 +24,9 @@ _MAIN_MODULES = ("__main__", "__mp_main__")
 _CO_OPTIMIZED = 1  # set for functions, whose locals are their own
 # Twice Python's usual limit on recursion, and more threads than do different things.
 _MAX_FRAMES, _MAX_THREADS = 2000, 200
+# This keeps a search of the heap under a fifth of a second.
+_MAX_CHOSEN = 100_000
+_DICT_ITERATORS = set(map(id, map(type, (iter({}), iter({}.values()), iter({}.items())))))
 
 # Unlike getattr, this does not set off a module that loads itself lazily.
 namespace_of = vars(type(sys))["__dict__"].__get__
@@ -58,7 +63,35 @@ def stacks() -> list[list[FrameType]]:
     return found
 
 
+def from_heap(choices: Callable[[list[Any]], Iterator[bool]]) -> list[Any]:
+    """Returns the tracked objects for which `choices`, a lazy pipeline of C functions, gives true.
+
+    Another thread may be building a tuple, and would fail if it ran while we held a reference to
+    that. So one C call, which no thread can interrupt, lists the heap, filters it and drops it.
+    """
+    heap: list[Any] = []
+    fill: Any = filter(None, map(heap.extend, starmap(gc.get_objects, [()])))
+    choose = islice(compress(heap, choices(heap)), _MAX_CHOSEN)
+    return list(chain(fill, choose, filter(None, starmap(heap.clear, [()]))))
+
+
+def _are_iterated(code: CodeType) -> bool:
+    """Whether a loop is going over what `locals()` gave this code. Before 3.13, reading a frame's
+    locals rewrites that dictionary."""
+    if sys.version_info >= (3, 13) or "locals" not in code.co_names:
+        return False
+    variables = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+    loops = from_heap(lambda heap: map(_DICT_ITERATORS.__contains__, map(id, map(type, heap))))
+    for entries in gc.get_referents(*loops):
+        keys = list(entries) if type(entries) is dict else []
+        if keys and all(type(key) is str and key in variables for key in keys):
+            return True
+    return False
+
+
 def locals_of(frame: FrameType) -> dict[str, Any]:
+    if _are_iterated(frame.f_code):
+        return {}
     live = frame.f_locals
     copy = dict(live)
     # Before 3.13 that read left a snapshot on the frame, which would keep every local alive. It is

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import builtins
 import os
 import sys
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 
 from .. import native
 from ..hooks import audit
+from .turns import between_loops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,9 +36,8 @@ class _FallbackFinder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if path is not None or _thread.get_ident() != self.thread:
             return None
-        from importlib.machinery import PathFinder
-
-        spec = PathFinder.find_spec(name, [self.folder])
+        finder = sys.modules["_frozen_importlib_external"].PathFinder
+        spec: ModuleSpec | None = finder.find_spec(name, [self.folder])
         if spec is not None:
             self.supplied.add(name)
         return spec
@@ -58,8 +59,8 @@ def _supplying(folder: str) -> Iterator[None]:
 
 def load(folder: str) -> str:
     """Import memray: the job's own, or else the one in `folder`. Returns where it was found."""
-    with _supplying(folder):
-        memray = __import__("memray")
+    with between_loops(), _supplying(folder):
+        memray = builtins.__import__("memray")  # Python's own, which its compiled part needs
     memray.set_log_level(_ERRORS_ONLY)  # its warnings would land in the job's output
     return str(os.path.dirname(memray.__path__[0]))
 
@@ -75,13 +76,13 @@ def open_window(folder: str, capture: str, seconds: float | None) -> None:
     core: Any = sys.modules["memray._memray"]
     core.sys = SimpleNamespace(**dict(vars(sys), argv=getattr(sys, "argv", [])[:1]))
     try:
-        with _supplying(folder):  # a tracker imports some more as it starts
+        with between_loops(), _supplying(folder):  # making a tracker imports some more
             tracker = core.Tracker(capture, native_traces=True)
-            tracker.__enter__()
-            _open.append((os.getpid(), tracker))
-            native.stop_tracing_in(seconds or 0)  # before any call of Python code
-            if audit.is_setprofile_unsafe:  # memray would have each new thread call it
-                sys.modules["threading"].setprofile(None)
+        tracker.__enter__()
+        _open.append((os.getpid(), tracker))
+        native.stop_tracing_in(seconds or 0)  # before any call of Python code
+        if audit.is_setprofile_unsafe:  # memray would have each new thread call it
+            sys.modules["threading"].setprofile(None)
     finally:
         core.sys = sys
 

@@ -122,6 +122,44 @@ def watch_itself():
     print(seen, {*counts, *thread_counts()})
 
 
+def watch_its_imports():
+    """It is always part of the way through each table that an import would change."""
+    asked = []
+
+    class Finder:
+        def find_spec(self, name, *_):
+            asked.append(name)
+
+    sys.meta_path.insert(0, Finder())
+    tables = [sys.modules, sys.path_importer_cache, sys.meta_path, sys.path, vars(sys)]
+    first, is_same, loops = list(map(list, tables)), True, list(map(iter, tables))
+    ready()
+    while not ended:
+        time.sleep(0.001)
+        is_same &= list(map(list, tables)) == first
+    print(is_same and list(map(list, loops)) == first, asked)
+
+
+def loop_over_modules():
+    """It starts a loop whenever it sees an import under way."""
+    ready()
+    known = len(sys.modules)
+    while not ended:
+        time.sleep(0.0005)
+        if len(sys.modules) != known:
+            for _ in zip(range(10), sys.modules):
+                time.sleep(0.001)
+            known = len(sys.modules)
+    print("memray" in sys.modules)
+
+
+def loop_over_locals(_rate=0.1):
+    ready()
+    for _name in locals():
+        signal.pause()
+    print(ended)
+
+
 def thread_counts():
     with open("/proc/self/status") as status, open("/proc/self/stat") as stat:
         in_status = status.read().partition("Threads:")[2].split()[0]
