@@ -81,6 +81,9 @@ class ProcessExit(Struct, omit_defaults=True):
     signal: int = 0
     sender: int = 0
     """The process of the job that sent `signal`; 0 if none of them did."""
+    oom_kills: dict[str, int] | None = None
+    """For SIGKILL: how far each of the kernel's out-of-memory counters rose as the process died.
+    None if that is known only of the whole run."""
 
     @property
     def was_dismissed(self) -> bool:

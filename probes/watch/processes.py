@@ -16,6 +16,7 @@ from probes.collect.linux import procfs
 from probes.evidence.process import Fork, Process, ProcessExit, Thread
 from probes.store.redact import redact_command
 from probes.watch.events import CHILD_ENDED, SIGNAL_SENT, Event
+from probes.watch.oom_kills import OomKills
 from probes.watch.recorder import Recorder
 
 K = TypeVar("K")
@@ -65,6 +66,7 @@ class ProcessTable:
         self._groups: dict[int, int] = {}
         self._described: set[tuple[str, str]] = set()
         self._lock = threading.RLock()
+        self.oom_kills = OomKills()
 
     def member(self, pid: int) -> ProcessEntry:
         """Returns a process's entry, which is new if its pid is new or has been given out again."""
@@ -152,9 +154,10 @@ class ProcessTable:
             if (code or is_worker) and not ended_a_pipeline:
                 number, time = max(-code, 0), self._recorder.time_of(clock)
                 sender = self._sender_of(number, pid, parent)
-                self._recorder.add(
-                    ProcessExit(self.process(pid), time, max(code, 0), number, sender)
-                )
+                exit = ProcessExit(self.process(pid), time, max(code, 0), number, sender)
+                if number == signal.SIGKILL:
+                    exit.oom_kills = self.oom_kills.recent()
+                self._recorder.add(exit)
             entry.ended = True
 
     def _sender_of(self, number: int, pid: int, parent: int) -> int:

@@ -96,6 +96,7 @@ class Session:
         self.signal_stacks = SignalStacks(recorder, job.processes)
         for observer in (self._stalls, self._leaks, self.signal_stacks):
             self._monitor.observers.append(observer.observe)
+        self._monitor.observers.append(lambda tick: processes.oom_kills.sample(tick.readings))
 
     def start(self) -> None:
         """Start the probes. Raises if we can't listen or sample; any other probe is only a loss."""

@@ -21,6 +21,8 @@ _KERNEL_SIGNALS: dict[int, str] = {
 }
 # The job is sampled about once a second, so a shorter pause means nothing.
 _MIN_STILLNESS_S = 3.0
+# Processes that die this close together may have seen one and the same rise of a counter.
+_SAME_KILL_S = 5.0
 _TERMINAL_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 
 
@@ -45,7 +47,8 @@ def oom_killer(context: ExitContext) -> Claim | None:
     if context.exit.signal != signal.SIGKILL or context.exit.sender or rise <= 0:
         return None
     nearest = nearest_job_limit(context.evidence)
-    evidence = [f"The {counter}'s count of such kills rose by {rise} during the run."]
+    when = "during the run" if context.exit.oom_kills is None else "as it died"
+    evidence = [f"The {counter}'s count of such kills rose by {rise} {when}."]
     if nearest:
         evidence.append(
             f"The job's peak was {size(context.evidence.peak_memory)}; the nearest limit was "
@@ -55,6 +58,10 @@ def oom_killer(context: ExitContext) -> Claim | None:
     victims = [
         exit for exit in context.evidence.exits if exit.signal == signal.SIGKILL and not exit.sender
     ]
+    if context.exit.oom_kills is not None:
+        victims = [exit for exit in victims if abs(exit.time - context.exit.time) < _SAME_KILL_S]
+        # Those that died a moment later may have seen the counter rise further.
+        rise = max([rise, *((exit.oom_kills or {}).get(counter, 0) for exit in victims)])
     if len(victims) > rise:
         evidence.append(f"{len(victims)} of the job's processes took SIGKILL, so not all from it.")
     return Claim(
@@ -69,8 +76,9 @@ def oom_killer(context: ExitContext) -> Claim | None:
 
 def _oom_kills(context: ExitContext) -> tuple[str, int]:
     """Returns a counter and its rise. The cgroup's covers all its members, so it is preferred."""
-    counter = "cgroup" if "cgroup" in context.end.oom_kills else "machine"
-    return counter, context.end.oom_kills.get(counter, 0)
+    rises = context.exit.oom_kills or context.end.oom_kills
+    counter = "cgroup" if "cgroup" in rises else "machine"
+    return counter, rises.get(counter, 0)
 
 
 def nearest_job_limit(evidence: Evidence) -> Limit | None:
@@ -110,9 +118,13 @@ def killed(context: ExitContext) -> Claim:
         evidence.append(_KERNEL_SIGNALS[number])
         advice = "Remove that cause and run it again."
     elif number == signal.SIGKILL:
-        _, rise = _oom_kills(context)
+        counter, rise = _oom_kills(context)
         if not context.end.oom_kills:
             evidence.append("The kernel's out-of-memory counters can't be read here.")
+        elif rise <= 0 < context.end.oom_kills.get(counter, 0):
+            evidence.append(
+                "The kernel's out-of-memory counter rose in this run, but not as this process died."
+            )
         elif rise <= 0:
             evidence.append("The kernel's out-of-memory counter did not rise, so it was not that.")
         evidence.append(f"The job's memory had peaked at {size(context.evidence.peak_memory)}.")
