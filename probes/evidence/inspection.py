@@ -94,6 +94,8 @@ class StateKeys(Struct):
     """A key, its saved shape, and the model's."""
     counts: tuple[int, int, int]
     """The full lengths of the three lists."""
+    matched: int = 0
+    """How many saved keys the model has as they are."""
 
 
 class Sample(Struct):
@@ -129,6 +131,8 @@ class File(Struct, omit_defaults=True):
     """What its header says that it holds."""
     has_ending: bool | None = None
     """Whether it ends as its format must; None if the format does not say."""
+    is_target: bool = False
+    """The failed call is known to have been writing to it."""
 
 
 class Volume(Struct):
@@ -142,6 +146,8 @@ class Volume(Struct):
     """The file on it that the frames had; empty if it is only one that jobs often write to."""
     is_written: bool = True
     """The process had a file on it open for writing."""
+    is_target: bool = False
+    """The failed call is known to have been writing to `path`."""
 
 
 class Component(Struct, omit_defaults=True):
@@ -163,6 +169,8 @@ class MissingSymbol(Struct, omit_defaults=True):
     """What `wanted_by` declares that it needs of the provider."""
     other_copy: Name = ""
     """A library of the provider's name that does have the symbol."""
+    is_provider_guessed: bool = False
+    """The loader does not say where a symbol belongs, and no other copy showed it."""
 
 
 class Access(Struct, omit_defaults=True):

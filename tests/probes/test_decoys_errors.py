@@ -29,12 +29,22 @@ CASES = {
     "own_full_disk": ("exception", "replay buffer", "file system"),
     "bad_reply_beside_an_empty_file": ("exception", "JSONDecodeError", "is empty"),
     "page_copied_to_a_missing_folder": ("exception", "FileNotFoundError", "HTML"),
+    "hidden_copy_beside_a_similar_name": ("library-conflict", "`libgrid.so` lacks", "libplot"),
+    "source_as_large_as_the_limit": ("disk-full", "A file reached the limit", "first.bin"),
+    "own_error_beside_a_size_limit": ("exception", "upload", "RLIMIT_FSIZE"),
+}
+# Here nothing ties the failure to one object, so the finding is only likely.
+GUESSES = {
+    "library_that_only_uses_a_similar_name": ("library-conflict", "`libgrid.so`", "libplot"),
+    "source_in_shared_memory": ("shm-exhausted", "had no room", "is full"),
 }
 TORCH_CASES = {
     "batch_of_one": ("shape-mismatch", "from `ragged`", "squeeze"),
     "positions_beside_ids": ("index-out-of-range", "room for 8 positions", "`ids`"),
     "small_image_without_a_batch": ("shape-mismatch", "(3, 2, 2)", "expects input of size"),
     "mask_that_was_moved": ("device-mismatch", "not on the device", "`mask`"),
+    "weight_that_a_hook_resizes": ("shape-mismatch", "`head.weight` was saved", "positions"),
+    "one_layer_that_was_moved": ("shape-mismatch", "only the model has `decoder.head`", "prefix"),
 }
 
 
@@ -50,7 +60,7 @@ def findings_of(names, directory):
 
 @pytest.fixture(scope="module")
 def findings(tmp_path_factory):
-    return findings_of(CASES, tmp_path_factory.mktemp("decoys"))
+    return findings_of(CASES | GUESSES, tmp_path_factory.mktemp("decoys"))
 
 
 @pytest.fixture(scope="module")
@@ -68,10 +78,10 @@ def check(finding, cause, said, never):
     assert never not in words(finding)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CASES | GUESSES)
 def test_the_decoy_is_not_blamed(findings, name):
-    check(findings[name], *CASES[name])
-    assert findings[name].confidence == "confirmed"
+    check(findings[name], *(CASES | GUESSES)[name])
+    assert findings[name].confidence == ("confirmed" if name in CASES else "likely")
 
 
 @needs_torch
@@ -98,6 +108,25 @@ def test_what_a_check_prints_is_not_what_it_refused(run):
             raise ValueError(f"stopped; the best was {best}")
     """
     assert run(job).findings[0].summary.startswith("`loss`")
+
+
+@pytest.mark.parametrize(
+    ("training", "array"),
+    [
+        ("batch = table[:20]\nw -= batch.T @ (batch @ w - 1)", "table"),
+        ("def fit():\n    w[:] = (table * 2).sum()\nfit()", None),
+    ],
+)
+def test_a_larger_array_with_gaps_that_was_not_trained_on(run, tmp_path, training, array):
+    (tmp_path / "fit.py").write_text(
+        "import numpy as np\n"
+        "survey, table, w = np.ones((900, 3)), np.ones((50, 3)), np.zeros(3)\n"
+        "survey[5, 0] = np.nan\n"
+        "table[17, 1] = np.nan\n" + training
+    )
+    (finding,) = run([sys.executable, "fit.py"]).findings
+    assert finding.facts.get("array") == array
+    assert "`table`" in finding.summary
 
 
 def test_an_error_that_was_masked_out_beside_nan_in_the_data(run):

@@ -3,6 +3,7 @@
 from probes.analysis.wording import headline
 from probes.evidence.inspection import Component, MissingSymbol
 from probes.evidence.process import Error
+from probes.evidence.report import Confidence
 from probes.registry.rule import Claim, rule
 from probes.rules.errors.context import ExceptionContext
 from probes.support.libraries import is_library_file, is_shared_library, is_standard_file
@@ -56,6 +57,10 @@ def _explain(missing: MissingSymbol, error: Error, python: str) -> Claim:
         summary = f"{wanter} loads code built for another version of {_named(provider, python)}."
     if provider and provider.path:
         evidence.append(f"The `{provider.name}` in use is {provider.path}.")
+    if missing.is_provider_guessed:
+        evidence.append(
+            "Of the libraries that it links to, that one is the likeliest to have had it."
+        )
     if missing.requirement:
         evidence.append(
             f"{missing.wanted_by.package} declares that it needs {missing.requirement}."
@@ -73,4 +78,5 @@ def _explain(missing: MissingSymbol, error: Error, python: str) -> Claim:
         "provider": provider and provider.name,
         "provider_version": provider and provider.version,
     }
-    return Claim("library-conflict", "confirmed", summary, evidence, advice, facts)
+    confidence: Confidence = "likely" if missing.is_provider_guessed else "confirmed"
+    return Claim("library-conflict", confidence, summary, evidence, advice, facts)

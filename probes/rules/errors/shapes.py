@@ -131,6 +131,7 @@ def _saved_weights(keys: StateKeys) -> Claim:
     for key, saved, built in keys.resized[:_MAX_LISTED]:
         evidence.append(f"`{key}` is {shape_text(saved)} as saved, and {shape_text(built)} here.")
     pattern, advice = _pattern(keys)
+    prefix = "" if keys.matched else _prefix(keys.unexpected, keys.missing)
     facts = {"missing": missing, "unexpected": unexpected, "resized": resized}
     return Claim(
         "shape-mismatch",
@@ -138,7 +139,7 @@ def _saved_weights(keys: StateKeys) -> Claim:
         f"The saved weights do not fit the model: {pattern}.",
         evidence,
         advice,
-        facts | {"prefix": _prefix(keys.unexpected, keys.missing) or None},
+        facts | {"prefix": prefix or None},
     )
 
 
@@ -159,8 +160,8 @@ def _prefix(longer: list[str], shorter: list[str]) -> str:
     return ""
 
 
-def _pattern(keys: StateKeys) -> tuple[str, str]:
-    """Returns what the keys that differ have in common, and what to do about that."""
+def _wrapping(keys: StateKeys) -> tuple[str, str] | None:
+    """Returns how all of the weights lie one level too deep or too shallow, and what to do."""
     if prefix := _prefix(keys.unexpected, keys.missing):
         return (
             f"the saved keys have the prefix `{prefix}`",
@@ -178,6 +179,13 @@ def _pattern(keys: StateKeys) -> tuple[str, str]:
             f"what was loaded has the keys {_few(keys.unexpected)}, as a whole checkpoint does",
             "Pass the entry that holds the weights.",
         )
+    return None
+
+
+def _pattern(keys: StateKeys) -> tuple[str, str]:
+    """Returns what the keys that differ have in common, and what to do about that."""
+    if not keys.matched and (wrapping := _wrapping(keys)):
+        return wrapping
     if keys.resized:
         key, saved, built = keys.resized[0]
         return (

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from probes.analysis.divergence import Divergence
-from probes.analysis.wording import capital
+from probes.analysis.wording import capital, listed
 from probes.evidence.numerics import Onset, Variable
 from probes.evidence.process import Frame
 from probes.evidence.report import Confidence
@@ -48,11 +48,23 @@ def non_finite_data(context: DivergenceContext) -> Claim | None:
     spoiled = [variable for variable in record.variables if _is_data(variable)] if record else []
     if context.divergence.onset or not spoiled:
         return None
-    data = max(spoiled, key=lambda variable: (bool(variable.origin), variable.value.shape[0]))
+    trained_on = _names_in_training(context)
+    used = [variable for variable in spoiled if _name(variable) in trained_on]
+    traced = [variable for variable in used or spoiled if variable.origin]
+    sources = _not_derived(context, traced or used or spoiled)
+    data = max(sources, key=lambda variable: variable.value.shape[0])
     if context.suspects and not data.origin:  # then either may be to blame
         return None
     summary = f"Training went non-finite, and {origins.holding(data.value)}."
     advice = "Drop or fill in the samples that are not finite, and run again."
+    if len(sources) > 1 and not used:
+        names = listed(f"`{source.value.name}`" for source in sources)
+        summary = f"Training went non-finite, and {names} hold values that are not finite."
+        evidence = [f"{capital(origins.holding(source.value))}." for source in sources]
+        evidence += ["Nothing shows which it was trained on.", _symptoms(context.divergence)[0]]
+        claim = Claim("non-finite", "likely", summary, evidence, advice, _steps(context.divergence))
+        claim.stacks = [_bindings(context, source)[-1:] for source in sources]
+        return claim
     claim = Claim("non-finite", "likely", summary, [], advice)
     if data.origin:
         claim = origins.origin_claim(context, data.origin, [])
@@ -67,8 +79,40 @@ def non_finite_data(context: DivergenceContext) -> Claim | None:
 
 
 def _bindings(context: DivergenceContext, variable: Variable) -> list[Frame]:
-    """Returns the lines that assign the name with which a path such as `model.w[0]` starts."""
-    return context.assignments(re.split(r"\W", variable.value.name)[0])
+    return context.assignments(_name(variable))
+
+
+def _name(variable: Variable) -> str:
+    """Returns the name with which a path such as `model.w[0]` starts."""
+    return re.split(r"\W", variable.value.name)[0]
+
+
+def _names_on(lines: list[Frame]) -> set[str]:
+    """Returns the names that some assignments read."""
+    values = " ".join(line.source.split("=", 1)[-1] for line in lines)
+    return set(re.findall(r"(?<![\w.])\w+", values))
+
+
+def _names_in_training(context: DivergenceContext) -> set[str]:
+    """Returns the names from which the script computes the loss and the weights, followed back
+    through the variables that are not finite."""
+    names = _names_on([*context.loss_lines, *context.loss_operands])
+    names.update(map(_name, context.divergence.weights))
+    pending = list(names)
+    while pending:
+        earlier = _names_on(context.assignments(pending.pop())) - names
+        names |= earlier
+        pending += earlier
+    return names
+
+
+def _not_derived(context: DivergenceContext, variables: list[Variable]) -> list[Variable]:
+    """Returns those that were not computed from another of them, or all if there is none."""
+    sources, names = [], set(map(_name, variables))
+    for variable in variables:
+        if not _names_on(_bindings(context, variable)) & (names - {_name(variable)}):
+            sources.append(variable)
+    return sources or variables
 
 
 def _is_data(variable: Variable) -> bool:

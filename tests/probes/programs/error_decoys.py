@@ -4,6 +4,7 @@ One job runs many of these, each in a process of its own.
 """
 
 import collections
+import ctypes
 import errno
 import json
 import multiprocessing
@@ -12,11 +13,13 @@ import os
 import resource
 import shutil
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
+from mistakes import build
 
 
 def rows_beside_bad_columns():
@@ -162,6 +165,82 @@ def mask_that_was_moved():
 
     batch, mask = torch.ones(4, device="meta"), torch.ones(4)
     return batch * mask.to("meta") * torch.ones(4)
+
+
+def _load_solver(*libraries):
+    """Link a solver that needs `grid_refine` to these libraries, and load it."""
+    source = "int grid_refine(); int solve() { return grid_refine(); }"
+    build("./libsolver.so", source, "-Wl,--no-as-needed", *libraries, "-Wl,-rpath,$ORIGIN/new")
+    ctypes.CDLL(os.path.abspath("libsolver.so"))
+
+
+def _library(path, source):
+    build(path, source, "-Wl,-soname," + os.path.basename(path))
+    return path
+
+
+def hidden_copy_beside_a_similar_name():
+    ctypes.CDLL(_library("old/libgrid.so", "int size() { return 1; }"))
+    _load_solver(
+        _library("new/libplot.so", "int grid_refine_axes() { return 1; }"),
+        _library("new/libgrid.so", "int grid_refine() { return 1; }"),
+    )
+
+
+def library_that_only_uses_a_similar_name():
+    plot = "int grid_refined() __attribute__((weak)); int draw() { return grid_refined(); }"
+    _load_solver(
+        _library("new/libplot.so", plot),
+        _library("new/libgrid.so", "int grid_size() { return 1; }"),
+    )
+
+
+def _limit_files_to_size_of(path):
+    Path(path).write_bytes(bytes(5000))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+
+
+def source_as_large_as_the_limit():
+    _limit_files_to_size_of("first.bin")
+    with open("first.bin", "rb") as first, open("joined.bin", "wb") as joined:
+        joined.seek(6000)
+        os.sendfile(joined.fileno(), first.fileno(), 0, 5000)
+
+
+def own_error_beside_a_size_limit():
+    _limit_files_to_size_of("other.bin")
+    raise OSError(errno.EFBIG, "the upload is too large")
+
+
+def source_in_shared_memory():
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as staged:
+        source, full = staged.name, os.open("/dev/full", os.O_WRONLY)
+        os.write(full, b"header" + Path(source).read_bytes())
+
+
+def _load_weights(model, **saved):
+    import torch
+
+    model.load_state_dict({key.replace("__", "."): torch.ones(n) for key, n in saved.items()})
+
+
+def weight_that_a_hook_resizes():
+    import torch
+
+    def stretch(state, prefix, *_):
+        state[prefix + "weight"] = state[prefix + "weight"].repeat(2)
+
+    model = torch.nn.ModuleDict({"positions": torch.nn.PReLU(8), "head": torch.nn.PReLU(3)})
+    model["positions"]._register_load_state_dict_pre_hook(stretch)
+    _load_weights(model, positions__weight=4, head__weight=2)
+
+
+def one_layer_that_was_moved():
+    import torch
+
+    decoder = torch.nn.ModuleDict({"head": torch.nn.PReLU()})
+    model = torch.nn.ModuleDict({"body": torch.nn.PReLU(), "decoder": decoder})
+    _load_weights(model, body__weight=1, head__weight=1)
 
 
 if __name__ == "__main__":

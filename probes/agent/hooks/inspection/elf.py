@@ -68,19 +68,20 @@ class Library:
         return others[0] if len(others) == 1 else ""
 
     def _longest_match(self, symbol: str) -> int:
-        """Returns how many of a symbol's first characters a name in this library shares."""
-        name, length = b"\0" + os.fsencode(symbol), 0
-        while length < len(symbol) and name[: length + 2] in self._names:
+        """Returns how many of a symbol's first characters a name defined here shares."""
+        defined, length = "\0" + "\0".join(self.defined()), 0
+        while length < len(symbol) and "\0" + symbol[: length + 1] in defined:
             length += 1
-        return length if length < len(symbol) or symbol in self.defined() else 0
+        return length
 
-    def copy_with(self, symbol: str) -> str:
-        """Returns a copy of a needed library that has the symbol, and that another one hides."""
+    def hidden_copy(self, symbol: str) -> tuple[str, str]:
+        """Returns a needed library that is in use, and a copy behind it that has the symbol."""
         for name in self._tagged(_NEEDED):
-            for path in self._copies(name)[1:]:
-                if Library(path)._longest_match(symbol) == len(symbol):
-                    return path
-        return ""
+            copies = self._copies(name)
+            for path in copies[1:]:
+                if not os.path.samefile(path, copies[0]) and symbol in Library(path).defined():
+                    return copies[0], path
+        return "", ""
 
 
 def _loaded() -> list[str]:

@@ -32,9 +32,13 @@ _ALWAYS_FULL = "/dev/full"
 def describe(failure: Failure) -> dict[str, Any]:
     files: dict[str, dict[str, Any]] = {}
     volumes: dict[str, dict[str, Any]] = {}
+    targets = _targets(failure)
+    for path in targets:
+        _add_volume(volumes, path, is_named=True)
     for path, function, is_on_line in _paths(failure):
         if path not in files and len(files) < _MAX_FILES and _can_be_read(path):
             files[path] = dict(_file(path), function=function, is_on_line=is_on_line)
+            files[path]["is_target"] = path in targets
         if is_on_line:
             _add_volume(volumes, path, is_named=True)
     for folder in (".", os.environ.get("TMPDIR", "/tmp"), "/dev/shm"):
@@ -42,12 +46,38 @@ def describe(failure: Failure) -> dict[str, Any]:
     written = _devices_being_written()
     for mount, volume in volumes.items():
         volume["is_written"] = os.stat(mount).st_dev in written
+        volume["is_target"] = volume["path"] in targets
     limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     return {
         "files": list(files.values()) or _buffers(failure),
         "volumes": list(volumes.values()),
         "file_size_limit": None if limit == resource.RLIM_INFINITY else limit,
     }
+
+
+def _targets(failure: Failure) -> list[str]:
+    """Returns the paths that a failed write was for: the one that the error names, or else those
+    of the streams for writing on the innermost line that has any."""
+    if failure.scopes[0].file.endswith(_SHARED_MEMORY_USERS):
+        return ["/dev/shm"]
+    named = _named_by_error(failure)
+    if named:
+        return named[:1]
+    for scope in _up_to_jobs_own(failure):
+        streams = [reading.value for reading in scope.readings()]
+        streams = [stream for stream in streams if objects.type_name(stream) in _STREAMS]
+        paths = [path for it in streams if not _is_for_reading(it) for path in _paths_in(it)]
+        if paths:
+            return paths
+    return []
+
+
+def _named_by_error(failure: Failure) -> list[str]:
+    """Returns an OSError's paths: a copy's destination, and then its source."""
+    if not issubclass(type(failure.error), OSError):
+        return []
+    names = [vars(OSError)[field].__get__(failure.error) for field in ("filename2", "filename")]
+    return [path for name in names for path in _paths_in(name)]
 
 
 def _devices_being_written() -> set[int]:
@@ -80,10 +110,8 @@ def _paths(failure: Failure) -> Iterator[tuple[str, str, bool]]:
     if failure.scopes[0].file.endswith(_SHARED_MEMORY_USERS):  # whose names only look like paths
         yield "/dev/shm", "", True
         return
-    if issubclass(type(failure.error), OSError):
-        for field in ("filename2", "filename"):  # a copy's destination, and then its source
-            for path in _paths_in(vars(OSError)[field].__get__(failure.error)):
-                yield path, "", True
+    for path in _named_by_error(failure):
+        yield path, "", True
     for scope in _up_to_jobs_own(failure):
         for reading in scope.readings():
             for path in _paths_in(reading.value):

@@ -43,12 +43,15 @@ def _native(wanter: str, symbol: str, provider: str = "") -> dict[str, Any] | No
     library = elf.Library(wanter)
     if not library.wants(symbol):  # it was only asked for one by name, as through ctypes
         return None
-    provider = provider or library.likeliest_provider(symbol)
+    in_use, other_copy = library.hidden_copy(symbol)
+    shown = provider or in_use
+    provider = shown or library.likeliest_provider(symbol)
     return {
         "symbol": symbol,
         "wanted_by": _library(wanter),
         "provider": _library(provider) if provider else None,
-        "other_copy": library.copy_with(symbol),
+        "other_copy": other_copy,
+        "is_provider_guessed": bool(provider and not shown),
     }
 
 

@@ -170,13 +170,17 @@ def _state_keys(scope: Scope, failure: Failure) -> dict[str, Any]:
     if scope.variables.get("strict") is False:
         missing, unexpected = [], []
     saved, resized = dict(values.entries(scope.variables["state_dict"])), []
+    matched = len(saved) - len(scope.variables["unexpected_keys"])
+    # A layer may adapt a saved tensor of another shape, so only those that were refused count.
+    complaints = "".join(text for text in scope.variables["error_msgs"] if type(text) is str)
     for member in _members(scope.variables["self"], failure):
         ours, theirs = values.layout(member.value), values.layout(saved.get(member.path))
-        if ours and theirs and ours["shape"] != theirs["shape"]:
+        if ours and theirs and f"size mismatch for {member.path}:" in complaints:
             resized.append((member.path, theirs["shape"], ours["shape"]))
     return {
         "missing": [key for key in missing[:_MAX_KEYS] if type(key) is str],
         "unexpected": [key for key in unexpected[:_MAX_KEYS] if type(key) is str],
         "resized": resized[:_MAX_KEYS],
         "counts": (len(missing), len(unexpected), len(resized)),
+        "matched": matched,
     }
