@@ -55,7 +55,7 @@ def probe_libraries() -> list[Extension]:
     if sys.platform != "linux":
         return []
     libraries = [preloaded(folder.split("/")[-2]) for folder in sorted(glob("probes/native/*/"))]
-    return [*libraries, loader("preload"), loader("guard"), loader("redirect")]
+    return [*libraries, *map(loader, ("preload", "guard", "redirect", "trial"))]
 
 
 def kernel(build: str) -> Extension:

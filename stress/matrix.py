@@ -77,6 +77,7 @@ def matrix(
     *,
     jobs: int | None = None,
     cluster: str | None = None,
+    in_place: bool = False,
 ) -> MatrixResult:
     """`job_for` gives the job for a vendor, and `shown` is how the result names it."""
     planned = {job.trial: (job, cell) for job, cell in _plan(job_for, axes)}
@@ -93,7 +94,9 @@ def matrix(
     def unavailable(trial: Trial, error: CannotRunHere) -> None:
         record(trial, replace(planned[trial][1], detail=str(error)), "unavailable")
 
-    with open_runner(out, FILES[MatrixResult], request, jobs=jobs, cluster=cluster) as runner:
+    with open_runner(
+        out, FILES[MatrixResult], request, jobs=jobs, cluster=cluster, in_place=in_place
+    ) as runner:
         for finished in runner.run(planned, unavailable):
             record(finished.trial, _judged(*planned[finished.trial], finished), finished)
         ordered = [cells[trial] for trial in planned]

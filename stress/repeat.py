@@ -22,6 +22,7 @@ def repeat(
     *,
     jobs: int | None = None,
     cluster: str | None = None,
+    in_place: bool = False,
 ) -> RepeatResult:
     cwd, shown = str(Path.cwd()), redact_command(command)
     request = {"repeat": count, "command": shown, "cwd": cwd, "options": options}
@@ -30,11 +31,14 @@ def repeat(
         for number in range(1, count + 1)
     )
     groups: dict[str, Group] = {}
-    with open_runner(out, FILES[RepeatResult], request, jobs=jobs, cluster=cluster) as runner:
+    with open_runner(
+        out, FILES[RepeatResult], request, jobs=jobs, cluster=cluster, in_place=in_place
+    ) as runner:
         for done, finished in enumerate(runner.run(trials), 1):
             log.info("Trial %d of %d: %s", done, count, finished)
             if finished.report.outcome != "ok":
                 groups.setdefault(finished.fingerprint, _group_of(finished)).count += 1
+            runner.keep_writes(group.evidence for group in groups.values())
         failures = sum(group.count for group in groups.values())
         result = RepeatResult(
             command=shown,

@@ -15,7 +15,7 @@ from probes.support.errors import UserError
 AGENT_FOLDER = Path(__file__).parent.parent / "agent" / "boot"
 
 _OURS = re.compile(
-    r"/_(preload|guard|redirect)(_loader)?\.[^/]*so$|/probes/agent/boot$|/train-repro/links/"
+    r"/_(preload|guard|redirect|trial)(_loader)?\.[^/]*so$|/probes/agent/boot$|/train-repro/links/"
 )
 _SWITCHES = ("REPRO_GUARD_ABOVE", "REPRO_GUARD_WRITES_ONLY", "REPRO_TRACE_ALWAYS", "REPRO_NUMERICS")
 
@@ -72,6 +72,8 @@ def environment(given: Mapping[str, str], channel: Path, options: WatchOptions) 
     preloads.append(_loader("preload"))
     if "REPRO_STAND_INS" in given:
         preloads.append(_loader("redirect"))
+    if "REPRO_TRIAL" in given:
+        preloads.append(_loader("trial"))
     python_path = [_without_separators(AGENT_FOLDER), *_entries(given.get("PYTHONPATH"), ":")]
     # A program that links AddressSanitizer would otherwise refuse to start behind a preload.
     sanitizer = ["verify_asan_link_order=0", *_entries(given.get("ASAN_OPTIONS"), ":")]

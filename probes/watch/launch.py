@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
@@ -16,8 +17,14 @@ from probes.evidence.options import WatchOptions
 from probes.evidence.report import Report
 from probes.support.errors import UserError
 from probes.watch import helper, logs
+from probes.watch.job import Confined
 
 _CANCEL_POLL_INTERVAL_S = 0.1
+
+
+class Confinement(Protocol):
+    def begin(self, out: Path) -> Confined:
+        """Called in the supervisor's process, before it has a thread or a job."""
 
 
 def watch(
@@ -27,8 +34,9 @@ def watch(
     *,
     cwd: str | os.PathLike[str] | None,
     env: Mapping[str, str] | None,
-    log: str | os.PathLike[str] | None,
     cancel: threading.Event | None,
+    log: str | os.PathLike[str] | None = None,
+    confinement: Confinement | None = None,
 ) -> Report | None:
     """Returns the diagnosis of `command`, or None if the supervisor died. `out` must exist.
 
@@ -44,7 +52,7 @@ def watch(
         raise UserError(f"can't use {error.filename} ({error.strerror}): check that path") from None
     with supervisor, connection:
         try:
-            connection.send((list(command), out.absolute(), options))
+            connection.send((list(command), out.absolute(), options, confinement))
             return _await_report(supervisor, connection, cancel)
         except (EOFError, ConnectionError):
             return None
@@ -78,10 +86,13 @@ def serve() -> None:
     from probes.watch.supervisor import supervise
 
     parent = helper.connect_to_parent()
-    command, out, options = parent.connection.recv()
+    command, out, options, confinement = parent.connection.recv()
+    confined = confinement.begin(out) if confinement else None
     reply: bytes | UserError
     try:
-        report = supervise(command, out, options, lifeline=parent.connection.fileno())
+        report = supervise(
+            command, out, options, lifeline=parent.connection.fileno(), confined=confined
+        )
         reply = msgspec.json.encode(report)  # so that its facts are as in report.json
     except UserError as error:
         reply = error

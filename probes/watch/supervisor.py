@@ -8,6 +8,7 @@ import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from probes.evidence.report import Report, Unavailable
 from probes.store import folder
 from probes.watch import inherited, inject, threads
 from probes.watch.channel import Channel
-from probes.watch.job import Job
+from probes.watch.job import Confined, Job
 from probes.watch.relay import RELAYED, Relay
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def supervise(
     announce: Announce = lambda _: None,
     lifeline: int | None = None,
     note_end: Callable[[int], None] = lambda _: None,
+    confined: Confined | None = None,
 ) -> Report:
     """Run `command` to its end, keep its evidence in the folder `out`, and return its diagnosis.
 
@@ -47,11 +49,14 @@ def supervise(
     inherited.reserve_closed_streams()
     given, descriptors = inherited.environment(), inherited.descriptors()
     with closing(Channel()) as channel:
-        variables = inject.environment(given, channel.folder, options)
+        added, confine = {}, None
+        if confined:
+            added, confine = dict(confined.variables), partial(confined.enter, channel.folder)
+        variables = inject.environment(given | added, channel.folder, options)
         supervisor = _Supervisor(out.absolute(), given)
         # Blocked in every thread, and taken by the main one alone.
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-        job = Job(command, variables, blocked, inherited.ignored_signals())
+        job = Job(command, variables, blocked, inherited.ignored_signals(), confine)
         relay = Relay(job, supervisor.note_failure)
         with supervisor.isolated("closing the job's files"):
             inherited.release(descriptors)
@@ -64,7 +69,11 @@ def supervise(
             note_end(os.waitstatus_to_exitcode(job.wait_status or 0))
         else:
             note_end(ENDED_BY_HARNESS)
-        return supervisor.finish(job)
+        report = supervisor.finish(job)
+        if confined:  # what it left running could reach no file once we are gone
+            with supervisor.isolated("ending the job"):
+                job.end(gently=True)
+        return report
 
 
 class _Supervisor:

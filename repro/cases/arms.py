@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from probes.api import Report, WatchOptions, load_report
 from probes.store.folder import claim
 from probes.support.errors import CannotRunHere
@@ -42,7 +44,8 @@ def run_arms(arms: Sequence[Arm], out: Path) -> Iterator[ArmResult]:
             provision(trial.needs)
     for arm, trial in zip(arms, trials, strict=True):
         log.info("Running the %s arm", arm.name)
-        perform(trial.capped(usable_memory()), out / arm.name)
+        # An arm is an ordinary run in an empty folder, so a case needs no kernel that can isolate.
+        perform(replace(trial.capped(usable_memory()), isolation=None), out / arm.name)
         report = load_report(out / arm.name)
         yield ArmResult(arm, report, arm.expect.judge(report))
 

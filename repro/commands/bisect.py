@@ -23,6 +23,7 @@ def command(
     out: Path | None,
     jobs: int | None,
     cluster: str | None,
+    in_place: bool,
     options: WatchOptions,
     words: tuple[str, ...],
 ) -> None:
@@ -33,5 +34,7 @@ def command(
     searched = Param.parse(param)
     require_command(words, "repro bisect --param rows=1..700000 -- python train.py {rows}")
     with working_in(out) as folder:
-        result = bisect(words, searched, folder, options, jobs=jobs, cluster=cluster)
+        result = bisect(
+            words, searched, folder, options, jobs=jobs, cluster=cluster, in_place=in_place
+        )
     conclude(result, folder, 0 if result.exact else 1)

@@ -60,6 +60,7 @@ def command(
     out: Path | None,
     jobs: int | None,
     cluster: str | None,
+    in_place: bool,
     options: WatchOptions,
     case: tuple[str, ...],
     words: tuple[str, ...],
@@ -88,7 +89,7 @@ def command(
         job_for, shown = (lambda _: job), redact_command(words)
 
     with working_in(out) as folder:
-        result = matrix(job_for, axes, folder, shown, jobs=jobs, cluster=cluster)
+        result = matrix(job_for, axes, folder, shown, jobs=jobs, cluster=cluster, in_place=in_place)
     verdicts = {cell.as_expected for cell in result.cells}
     status = 1 if False in verdicts else 0
     conclude(result, folder, _NONE_RAN if verdicts <= {None} else status)

@@ -31,20 +31,29 @@ def command(
     out: Path | None,
     jobs: int | None,
     cluster: str | None,
+    in_place: bool,
     options: WatchOptions,
     words: tuple[str, ...],
 ) -> None:
     """Turn a failing job into small inputs and a script to post.
 
-    The job runs many times in this folder. The exit status is 0 if there is a script or a smaller
-    input, and 1 if not.
+    The exit status is 0 if there is a script or a smaller input, and 1 if not.
     """
     from stress.reduce import reduce  # with numpy, which `repro --help` has no need of
 
     require_command(words, "repro reduce --file train.csv -- python train.py")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a time limit keeps the best too
     with working_in(out) as folder:
-        result = reduce(words, files, folder, options, budget=budget, jobs=jobs, cluster=cluster)
+        result = reduce(
+            words,
+            files,
+            folder,
+            options,
+            budget=budget,
+            jobs=jobs,
+            cluster=cluster,
+            in_place=in_place,
+        )
     is_smaller = any(file.records_after < file.records_before for file in result.files)
     status = 0 if result.script or is_smaller else 1
     conclude(result, folder, _INTERRUPTED if result.stopped == "interrupt" else status)

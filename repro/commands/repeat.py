@@ -18,6 +18,7 @@ def command(
     out: Path | None,
     jobs: int | None,
     cluster: str | None,
+    in_place: bool,
     options: WatchOptions,
     words: tuple[str, ...],
 ) -> None:
@@ -27,5 +28,7 @@ def command(
     """
     require_command(words, "repro repeat -n 20 -- python train.py")
     with working_in(out) as folder:
-        result = repeat(words, count, folder, options, jobs=jobs, cluster=cluster)
+        result = repeat(
+            words, count, folder, options, jobs=jobs, cluster=cluster, in_place=in_place
+        )
     conclude(result, folder, 1 if result.failures else 0)

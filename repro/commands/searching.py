@@ -24,7 +24,7 @@ MAX_JOBS = 4096
 
 
 def search_options(command: Command) -> Command:
-    """--out, --jobs, --cluster, and the flags of `repro run` with defaults that suit a trial."""
+    """--out, --jobs, --cluster, --in-place, and the flags of `repro run` as they suit a trial."""
     flags: list[Callable[[Command], Command]] = [
         click.option(
             "--out",
@@ -39,6 +39,12 @@ def search_options(command: Command) -> Command:
             help="Trials at once, memory permitting.  [default: 1, or all of a cluster's threads]",
         ),
         click.option("--cluster", metavar="ADDRESS", help="Run the trials on this Dask scheduler."),
+        click.option(
+            "--in-place",
+            is_flag=True,
+            help="Let the trials really change your files. By default each sees its own writes, "
+            "and nothing else does.",
+        ),
         watch_options(TRIAL_OPTIONS),
     ]
     for flag in reversed(flags):

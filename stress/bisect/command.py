@@ -56,6 +56,7 @@ def bisect(
     *,
     jobs: int | None = None,
     cluster: str | None = None,
+    in_place: bool = False,
 ) -> BisectResult:
     if not any(param.placeholder in word for word in command):
         raise UserError(f"the command has no {param.placeholder}: put it where the value goes")
@@ -72,7 +73,9 @@ def bisect(
         name = f"{param.name}={value}.{attempts[value]}"
         return Trial(name=name, command=words, options=options, cwd=cwd)
 
-    with open_runner(out, FILES[BisectResult], request, jobs=jobs, cluster=cluster) as runner:
+    with open_runner(
+        out, FILES[BisectResult], request, jobs=jobs, cluster=cluster, in_place=in_place
+    ) as runner:
 
         def observe(values: Sequence[int]) -> list[Observation]:
             batch = {trial(value): value for value in values}
@@ -82,12 +85,28 @@ def bisect(
                 number, value = len(history) + len(ended), batch[finished.trial]
                 log.info("Trial %d, %s=%s: %s", number, param.name, f"{value:,}", finished)
             history.extend(ended[tried] for tried in batch)
-            return [_observation(value, ended[tried]) for tried, value in batch.items()]
+            fresh = [_observation(value, ended[tried]) for tried, value in batch.items()]
+            runner.keep_writes(history[at].evidence for at in _at_limits([*search.seen, *fresh]))
+            return fresh
 
         limit = search.run(observe, lambda: runner.width)
         result = _result(shown, param, search, limit, history)
+        good = (step.evidence for step in result.steps if step.value == result.last_good)
+        runner.keep_writes([result.evidence, next(good, None)])
         write_result(out, result)
     return result
+
+
+def _at_limits(observations: list[Observation]) -> Iterator[int]:
+    """Yield the position of each failure's lowest trial, and of the highest pass below that."""
+    first: dict[tuple[str | None, int], int] = {}
+    for position, seen in enumerate(observations):
+        first.setdefault((seen.failure, seen.value), position)
+    for failure in {failure for failure, _ in first if failure}:
+        lowest = min(value for kind, value in first if kind == failure)
+        yield first[failure, lowest]
+        if below := [value for kind, value in first if kind is None and value < lowest]:
+            yield first[None, max(below)]
 
 
 def _observation(value: int, finished: Finished) -> Observation:

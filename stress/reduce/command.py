@@ -39,16 +39,19 @@ def reduce(
     budget: float | None = None,
     jobs: int | None = None,
     cluster: str | None = None,
+    in_place: bool = False,
 ) -> ReduceResult:
     """Returns the best that was proved, also where Ctrl-C or the budget stopped the search."""
     sources = inputs.read_inputs(files, out)
-    if sources:
+    if sources and in_place:
         inputs.check_redirectable(command[0])
     result = ReduceResult(command=redact_command(command))
     versions = [(str(source.path), source.version, source.size) for source in sources]
     request = {"reduce": versions, "command": result.command, "cwd": str(Path.cwd())}
     request["options"] = options
-    with open_runner(out, FILES[ReduceResult], request, jobs=jobs, cluster=cluster) as runner:
+    with open_runner(
+        out, FILES[ReduceResult], request, jobs=jobs, cluster=cluster, in_place=in_place
+    ) as runner:
         trials = Trials(runner, out, budget)
         job, lifter = Job(command, sources, trials, options), None
         try:
@@ -68,6 +71,7 @@ def reduce(
         runner.stop()
         result.trials, result.script_trials = trials.counts["job"], trials.counts["script"]
         _conclude(result, job, lifter, out)
+        runner.keep_writes([result.evidence])
         write_result(out, result)
         # It holds copies of the job's data, but a search with no result yet needs it to resume.
         shutil.rmtree(trials.work, ignore_errors=True)
@@ -108,6 +112,7 @@ def _write_files(job: Job, out: Path) -> list[ReducedFile]:
     written: list[ReducedFile] = []
     for number, (source, kept) in enumerate(zip(job.sources, job.kept, strict=True), 1):
         name = source.given.absolute().name if source.given.name != ".." else source.path.name
+        name = name.encode(errors="surrogateescape").decode(errors="replace")  # JSON must hold it
         if name in (*_OUR_NAMES, *(file.reduced for file in written)):
             name = f"file-{number}/{name}"
         source.write(kept, out / name)

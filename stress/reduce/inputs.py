@@ -11,6 +11,7 @@ import numpy as np
 
 from probes.collect.linux.programs import names_no_loader
 from probes.support.errors import UserError
+from stress.isolation import Isolation
 from stress.reduce import records
 from stress.reduce.search import Selection
 
@@ -29,13 +30,15 @@ class Input:
     size: int
     version: tuple[int, int]
 
-    def write(self, kept: Selection, target: Path) -> None:
+    def check_unchanged(self) -> None:
         if _version(self.path) != self.version:
             raise UserError(
                 f"{self.given} changed during the reduction: stop what writes to it, and start "
-                "again. If that is the job, it does so through a statically linked program, "
-                "which can't be shown a stand-in"
+                "again"
             )
+
+    def write(self, kept: Selection, target: Path) -> None:
+        self.check_unchanged()
         _remove(target)
         target.parent.mkdir(parents=True, exist_ok=True)
         self.records.write(kept, target)
@@ -93,8 +96,8 @@ def check_redirectable(program: str) -> None:
     # The loader is refused too: the program that it is told to start may be static.
     if names_no_loader(shutil.which(program) or ""):
         raise UserError(
-            f"{program} is statically linked, so it can't be shown a stand-in for its input: "
-            "use a build that is not, or leave --file out"
+            f"{program} is statically linked, so in place it can't be shown a stand-in for its "
+            "input: leave out --in-place, or use a build that is not"
         )
 
 
@@ -110,8 +113,29 @@ def _stand_in(folder: Path, position: int, source: Input) -> Path:
     return folder / str(position) / source.path.name
 
 
+def _mark(folder: Path, position: int, source: Input) -> str:
+    """Returns the file whose existence says that a trial opened an input."""
+    return f"{_stand_in(folder, position, source)}.opened"
+
+
+def shown_in_isolation(inputs: Sequence[Input], kept: Kept, folder: Path) -> Isolation:
+    """Returns how an isolated trial finds only the kept records. Nothing whole is copied."""
+    stand_ins, absent, watched = [], [], []
+    for position, (source, selection) in enumerate(zip(inputs, kept, strict=True)):
+        source.check_unchanged()
+        target = _stand_in(folder, position, source)
+        target.parent.mkdir(exist_ok=True)
+        watched.append((str(source.path), _mark(folder, position, source)))
+        if isinstance(source.records, records.Folder):
+            absent += [str(source.path / name) for name in source.records.left_out(selection)]
+        elif len(selection) < source.records.count:
+            source.write(selection, target)
+            stand_ins.append((str(source.path), str(target)))
+    return Isolation(stand_ins=tuple(stand_ins), absent=tuple(absent), watched=tuple(watched))
+
+
 def write_stand_ins(inputs: Sequence[Input], kept: Kept, folder: Path) -> dict[str, str]:
-    """Returns the variables under which a job finds them in place of the inputs."""
+    """Returns the variables under which a job that is not isolated finds them for the inputs."""
     lines = []
     for position, source in enumerate(inputs):
         target = _stand_in(folder, position, source)
@@ -127,5 +151,5 @@ def remove_stand_ins(inputs: Sequence[Input], folder: Path) -> None:
 
 def unopened(inputs: Sequence[Input], folder: Path) -> list[Input]:
     """Returns the inputs whose stand-ins in `folder` no process opened."""
-    marks = [f"{_stand_in(folder, at, source)}.opened" for at, source in enumerate(inputs)]
+    marks = [_mark(folder, at, source) for at, source in enumerate(inputs)]
     return [source for source, mark in zip(inputs, marks, strict=True) if not os.path.exists(mark)]

@@ -123,21 +123,46 @@ class ArrayRows:
 
 
 class Folder:
-    """The files at any depth. A folder goes with its last file, and an empty one stays."""
+    """The files at any depth. A folder goes with its last file, and an empty one stays.
+
+    A link to a folder is followed once. Any other way to the same folder stays a link.
+    """
 
     unit = "file"
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._empty = [Path()]
+        self._links: dict[Path, Path] = {}
         self.names: list[Path] = []
+        root = path.resolve()
+        found = {root: Path()}
         for parent, folders, names in os.walk(path, followlinks=True):
             relative = Path(parent).relative_to(path)
             self.names += [relative / name for name in names if Path(parent, name).is_file()]
             if not folders and not names:
                 self._empty.append(relative)
+            for name in sorted(folders):
+                real, here = Path(parent, name).resolve(), relative / name
+                first = real.relative_to(root) if real.is_relative_to(root) else here
+                first = found.setdefault(real, first)
+                if first != here:
+                    self._links[here] = first
+                if first != here or real in root.parents:
+                    folders.remove(name)
         self.names.sort()
         self.count = len(self.names)
+
+    def left_out(self, kept: Selection) -> list[Path]:
+        """Returns the fewest files and folders to remove, so that only the kept files stay."""
+        staying = {self.names[position] for position in kept} | {*self._empty, *self._links}
+        staying |= {folder for name in staying for folder in name.parents}
+        gone = set()
+        for name in set(self.names) - staying:
+            while name.parent not in staying:
+                name = name.parent
+            gone.add(name)
+        return sorted(gone)
 
     def write(self, kept: Selection, target: Path) -> None:
         for folder in self._empty:
@@ -146,3 +171,6 @@ class Folder:
             name = self.names[position]
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(self._path / name, target / name)
+        for link, folder in self._links.items():
+            (target / link).parent.mkdir(parents=True, exist_ok=True)
+            (target / link).symlink_to(os.path.relpath(folder, link.parent))

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from probes.evidence.options import WatchOptions
+from probes.store.folder import PRIVATE_FOLDER
+from stress.isolation import Isolation
 from stress.reduce.failure import Failure, failure_of
 from stress.running import Runner, Trial
 
@@ -35,6 +37,7 @@ class Planned(NamedTuple):
     command: Sequence[str]
     cwd: Path
     variables: dict[str, str]
+    isolation: Isolation = Isolation()
 
 
 class Trials:
@@ -43,6 +46,7 @@ class Trials:
         """How many trials of the job, and of scripts, have ended."""
         self.work = out.absolute() / WORK_FOLDER
         self.has_budget = budget is not None
+        self.in_place, self.keep_writes = runner.in_place, runner.keep_writes
         self._runner, self._out = runner, out
         self._deadline = time.monotonic() + (budget or math.inf)
         self._named: Counter[str] = Counter()
@@ -55,7 +59,8 @@ class Trials:
         self._time_left()
         self._named[kind] += 1
         folder = self.work / f"{kind}-{self._named[kind]}"
-        folder.mkdir(parents=True, exist_ok=True)
+        self.work.mkdir(PRIVATE_FOLDER, exist_ok=True)
+        folder.mkdir(exist_ok=True)
         return folder
 
     def run(self, batch: Sequence[Planned], options: WatchOptions) -> list[Failure | None]:
@@ -86,6 +91,7 @@ def _trial(plan: Planned, options: WatchOptions) -> Trial:
         options=options,
         cwd=str(plan.cwd),
         variables=tuple(plan.variables.items()),
+        isolation=replace(plan.isolation, shared=(str(plan.folder),)),
     )
 
 

@@ -1,4 +1,4 @@
-"""Trials on an existing Dask cluster. The evidence comes back as a zip file in the result."""
+"""Trials on an existing Dask cluster. A worker that does not see --out sends the evidence back."""
 
 import contextlib
 import io
@@ -12,8 +12,10 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from probes.store.folder import make_private
 from probes.store.redact import redact
 from probes.support.errors import CannotRunHere, UserError
+from stress.isolation import drop_writes
 from stress.running.trial import Trial, perform
 from stress.running.workers import Host, usable_memory
 
@@ -55,7 +57,9 @@ class ClusterWorkers:
 
     def submit(self, trial: Trial, out: Path) -> Future[_Shipped]:
         try:
-            future: Future[_Shipped] = self._executor.submit(_perform_there, trial, self._search)
+            future: Future[_Shipped] = self._executor.submit(
+                _perform_there, trial, self._search, out.absolute()
+            )
         except self._lost as error:
             raise _gone(error) from None
         return future
@@ -65,8 +69,10 @@ class ClusterWorkers:
             provider, packed = future.result()
         except self._lost as error:
             raise _gone(error) from None
-        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-            archive.extractall(out)
+        if packed:
+            with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+                archive.extractall(out)
+            make_private(out)
         return provider
 
     def close(self) -> None:
@@ -106,15 +112,20 @@ def _cancel(search: str) -> None:
     _cancellations.setdefault(search, Event()).set()
 
 
-def _perform_there(trial: Trial, search: str) -> _Shipped:
+def _perform_there(trial: Trial, search: str, home: Path) -> _Shipped:
+    """`home` is the trial's folder as the search sees it."""
     if trial.cwd and not Path(trial.cwd).is_dir():
         raise UserError(
             f"the worker on {socket.gethostname()} has no folder {trial.cwd}: "
             "run from a folder that every worker sees at the same path"
         )
     packed = io.BytesIO()
+    cancel = _cancellations.setdefault(search, Event())
+    if home.parents[1].is_dir():  # this worker shares it, so the trial's writes can stay there
+        return perform(trial, home, cancel), b""
     with tempfile.TemporaryDirectory(prefix="repro-") as out:
-        provider = perform(trial, Path(out), _cancellations.setdefault(search, Event()))
+        provider = perform(trial, Path(out), cancel)
+        drop_writes(Path(out))
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
             for path in Path(out).rglob("*"):
                 archive.write(path, path.relative_to(out))

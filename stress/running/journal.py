@@ -1,6 +1,7 @@
 """The record that lets an interrupted search go on where it stopped."""
 
 import fcntl
+import json
 import shutil
 import uuid
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from probes.store.folder import REPORT_FILE, claim
+from probes.store.folder import PRIVATE_FOLDER, REPORT_FILE, claim, make_private
 from probes.support.errors import UserError
 
 JOURNAL_FILE = "journal.jsonl"
@@ -23,7 +24,9 @@ class _Entry(msgspec.Struct):
 
 def _encoded(request: dict[str, Any]) -> bytes:
     """An option that is newer than the format is left out when off, so old journals still match."""
-    return msgspec.json.encode(request, order="sorted").replace(b'"numerics":false,', b"")
+    plain = msgspec.to_builtins(request)
+    text = json.dumps(plain, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+    return text.replace('"numerics":false,', "").encode(errors="backslashreplace")
 
 
 class Journal:
@@ -44,6 +47,7 @@ class Journal:
             if not path.is_file():
                 claim(out)
             self._file = path.open("a+b", buffering=0)
+            make_private(path)
         except OSError as error:
             raise UserError(
                 f"can't write to {out} ({error.strerror}): give --out another folder"
@@ -63,6 +67,7 @@ class Journal:
 
         A supervisor outlives a search that is killed, and still writes to the folder it was given.
         """
+        (self.out / TRIALS_FOLDER).mkdir(PRIVATE_FOLDER, exist_ok=True)
         return self.out / _RUNNING_FOLDER / f"{trial}-{uuid.uuid4().hex[:8]}"
 
     def keep(self, trial: str, attempt: Path) -> None:

@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from probes.api import Finding, Report, load_report
 from probes.evidence.options import ENDED_BY_HARNESS
 from probes.support.errors import CannotRunHere
 from probes.support.units import counted, duration, size
+from stress.isolation import drop_writes
 from stress.running.cluster import ClusterWorkers
 from stress.running.journal import Journal
 from stress.running.trial import Trial
@@ -77,10 +80,13 @@ class Runner:
     beside it, and only a trial that had all the memory to itself counts as killed.
     """
 
-    def __init__(self, workers: Workers, journal: Journal, jobs: int) -> None:
-        self.width = jobs
+    def __init__(
+        self, workers: Workers, journal: Journal, jobs: int, in_place: bool = False
+    ) -> None:
+        self.width, self.in_place = jobs, in_place
         self._workers = workers
         self._journal = journal
+        self._with_writes: set[str] = set()
 
     def run(
         self,
@@ -100,7 +106,7 @@ class Runner:
                     yield self._read(trial, self._journal.finished[trial.name])
                 else:
                     started = _Started(trial, self._journal.begin(trial.name), self.width)
-                    capped = trial.capped(self._share(self.width))
+                    capped = self._placed(trial).capped(self._share(self.width))
                     running[self._workers.submit(capped, started.out)] = started
             if not running:
                 return
@@ -124,6 +130,12 @@ class Runner:
                     self._journal.record(trial.name, provider)
                     yield finished
 
+    def keep_writes(self, wanted: Iterable[str | None]) -> None:
+        """Drop what the finished trials wrote, except those with these evidence folders."""
+        for evidence in self._with_writes.difference(wanted):
+            drop_writes(self._journal.out / evidence)
+            self._with_writes.remove(evidence)
+
     def stop(self) -> None:
         """End the trials that still run."""
         self._workers.close()
@@ -132,8 +144,15 @@ class Runner:
         """Let the folder be emptied on leaving, since this search is not one to resume."""
         self._journal.finished.clear()
 
+    def _placed(self, trial: Trial) -> Trial:
+        if self.in_place or trial.isolation is None:
+            return replace(trial, isolation=None)
+        ours = (str(self._journal.out.resolve()),)
+        return replace(trial, isolation=replace(trial.isolation, unlisted=ours))
+
     def _read(self, trial: Trial, provider: str | None) -> Finished:
         evidence = self._journal.evidence(trial.name)
+        self._with_writes.add(evidence)
         return Finished(trial, load_report(self._journal.out / evidence), evidence, provider)
 
     def _share(self, width: int) -> int:
@@ -153,11 +172,12 @@ def open_runner(
     *,
     jobs: int | None = None,
     cluster: str | None = None,
+    in_place: bool = False,
 ) -> Iterator[Runner]:
     """A runner that keeps its trials in `out`, and resumes there if `request` is the same.
 
     `request` is stored, so it must hold no secret. `jobs` is 1 by default, and on a cluster all
-    of its threads.
+    of its threads. Only `in_place` lets the trials change the user's files.
     """
     with ExitStack() as stack:
         journal = Journal(out, request, result_file)
@@ -167,4 +187,4 @@ def open_runner(
             log.info("Resuming after %s", counted(len(journal.finished), "finished trial"))
         workers: Workers = ClusterWorkers(cluster) if cluster else LocalWorkers(jobs or 1)
         stack.callback(workers.close)
-        yield Runner(workers, journal, jobs or sum(host.slots for host in workers.hosts))
+        yield Runner(workers, journal, jobs or sum(host.slots for host in workers.hosts), in_place)

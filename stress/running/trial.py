@@ -11,9 +11,12 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from probes.api import WatchOptions, run
+from probes.api import WatchOptions, load_report
+from probes.store.folder import claim
+from probes.watch import launch
 from stress.environments import Spec, provision
 from stress.environments.proof import Served, check_unchanged, prove, provider
+from stress.isolation import Isolation, check_held
 
 # Nobody sits in front of a trial, so each must end by itself. A stall only starts a check
 # and proves nothing, which makes a short one safe; half an hour is more than a search can afford.
@@ -33,6 +36,8 @@ class Trial(Struct, frozen=True, kw_only=True):
     needs: Spec | None = None
     """The environment to run in. None is whatever the command finds."""
     prove_blas: bool = False
+    isolation: Isolation | None = Isolation()
+    """None lets it change the user's files."""
 
     def capped(self, memory: int) -> Self:
         """This trial, allowed no more than `memory` bytes."""
@@ -55,7 +60,19 @@ def perform(trial: Trial, out: Path, cancel: Event | None = None) -> str | None:
 
     with ExitStack() as stack:
         cwd = trial.cwd or stack.enter_context(tempfile.TemporaryDirectory(prefix="repro-"))
-        report = run(command, trial.options, out=out, cwd=cwd, env=variables, cancel=cancel)
+        claim(out)
+        report = launch.watch(
+            command,
+            out,
+            trial.options,
+            cwd=cwd,
+            env=variables,
+            cancel=cancel,
+            confinement=trial.isolation,
+        )
+    if trial.isolation:
+        check_held(out, has_failed=report is None or report.outcome != "ok")
+    report = report or load_report(out)
 
     if not proved:
         return None

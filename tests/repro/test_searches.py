@@ -36,7 +36,19 @@ def test_bisect_resumes_after_ctrl_c_and_repeats_no_finished_trial():
         if [ $(wc -l < runs) = 3 ]; then echo $$ > started; exec sleep 100; fi
         [ {n} -lt 3 ]
     """
-    command = [*REPRO, "bisect", "--param", "n=1..4", "--out", "out", "--", "sh", "-c", job]
+    command = [
+        *REPRO,
+        "bisect",
+        "--param",
+        "n=1..4",
+        "--out",
+        "out",
+        "--in-place",
+        "--",
+        "sh",
+        "-c",
+        job,
+    ]
     os.mkfifo("started")
     # A test run in the background inherits SIGINT as ignored.
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
@@ -44,7 +56,7 @@ def test_bisect_resumes_after_ctrl_c_and_repeats_no_finished_trial():
         pid = int(Path("started").read_text())
         first.send_signal(signal.SIGINT)
         said = first.communicate()[1]
-    assert first.returncode == 130
+    assert first.returncode == -signal.SIGINT
     assert "run the same command with --out out" in said and "Traceback" not in said
     assert not psutil.pid_exists(pid)
 

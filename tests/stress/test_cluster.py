@@ -45,7 +45,9 @@ def test_a_lost_worker_loses_no_trial_and_the_evidence_comes_back(dask, script):
     command = script(FIRST_ONE_WAITS)
     os.mkfifo("started")
     with ThreadPoolExecutor(1) as background:
-        search = background.submit(repeat, command, 4, Path("out"), cluster=dask.scheduler_address)
+        search = background.submit(
+            repeat, command, 4, Path("out"), cluster=dask.scheduler_address, in_place=True
+        )
         job = psutil.Process(int(Path("started").read_text()))
         workers = {nanny.pid for nanny in dask.workers.values()}
         (worker,) = (parent for parent in job.parents() if parent.pid in workers)
@@ -62,7 +64,9 @@ def test_leaving_a_search_ends_its_trials_on_the_workers(dask, script):
     command, here = tuple(script(FIRST_ONE_WAITS)), str(Path.cwd())
     os.mkfifo("started")
     dask.wait_for_workers(2)
-    with open_runner(Path("out"), "result.json", {}, cluster=dask.scheduler_address) as runner:
+    with open_runner(
+        Path("out"), "result.json", {}, cluster=dask.scheduler_address, in_place=True
+    ) as runner:
         next(runner.run(Trial(name=name, command=command, cwd=here) for name in "ab"))
         job = psutil.Process(int(Path("started").read_text()))
     job.wait(30)

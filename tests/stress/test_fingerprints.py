@@ -28,12 +28,14 @@ def signatures():
 
 
 def test_repeat_groups_a_fault_that_moves():
-    (group,) = repeat(["sh", "-c", JOB, sys.executable, "2"], 2, Path("out")).groups
+    (group,) = repeat(["sh", "-c", JOB, sys.executable, "2"], 2, Path("out"), in_place=True).groups
     assert (group.count, len(signatures())) == (2, 2)
     assert group.fingerprint == load_report(Path("out", group.evidence)).findings[0].fingerprint
 
 
 def test_bisect_follows_a_fault_that_moves():
-    result = bisect(["sh", "-c", JOB, sys.executable, "{n}"], Param("n", 1, 3), Path("out"))
+    result = bisect(
+        ["sh", "-c", JOB, sys.executable, "{n}"], Param("n", 1, 3), Path("out"), in_place=True
+    )
     assert (result.last_good, result.first_bad, result.exact) == (1, 2, True)
     assert result.fingerprint and len(signatures()) > 1

@@ -15,7 +15,10 @@ def trials(command, count):
 
 
 def runner(request=None, **options):
-    return open_runner(Path("out"), "result.json", request or {"for": "test"}, **options)
+    """In place, so that these jobs can count their runs and meet each other in files."""
+    return open_runner(
+        Path("out"), "result.json", request or {"for": "test"}, in_place=True, **options
+    )
 
 
 def test_trials_really_run_side_by_side(script):

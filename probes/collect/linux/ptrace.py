@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from probes.collect.linux import procfs, syscalls
 
-_SEIZE, _INTERRUPT, _GET_REGISTERS, _SET_REGISTER, _DETACH = 0x4206, 0x4207, 0x4204, 6, 17
+SEIZE, INTERRUPT, _GET_REGISTERS, _SET_REGISTER, DETACH = 0x4206, 0x4207, 0x4204, 6, 17
 _GENERAL, _FLOATING = 1, 2
-_ALL_THREADS = 0x40000000  # __WALL
+ALL_THREADS = 0x40000000  # __WALL
 # The kernel's ERESTARTNOHAND: make the call again, unless a signal handler runs first.
 _RESTART = 514
 # PIPE_BUF. A longer write that blocks may have written a part, and a stop makes it return that.
@@ -37,9 +37,9 @@ _LAYOUTS = {
 }
 _LAYOUT = _LAYOUTS.get(os.uname().machine)
 
-_ptrace = ctypes.CDLL(None, use_errno=True).ptrace
-_ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
-_ptrace.restype = ctypes.c_long
+ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+ptrace.argtypes = [ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p]
+ptrace.restype = ctypes.c_long
 
 
 class RegisterSample(NamedTuple):
@@ -88,16 +88,16 @@ def is_amid_long_write(pid: int) -> bool:
 @contextmanager
 def _stopped_thread(tid: int, self_retrying: Container[int] = ()) -> Iterator[bool]:
     """Yields whether the thread is held."""
-    if _ptrace(_SEIZE, tid, None, None) != 0:
+    if ptrace(SEIZE, tid, None, None) != 0:
         # A thread that is just ending refuses too, and so does one that another tracer holds.
         number, status = ctypes.get_errno(), procfs.fields(f"{tid}/status")
         if "VmSize" in status and not status.get("TracerPid"):
             raise PermissionError(number, os.strerror(number))
         yield False
         return
-    _ptrace(_INTERRUPT, tid, None, None)
+    ptrace(INTERRUPT, tid, None, None)
     # Left unreaped, a stop for a signal still delivers that signal if we die.
-    stop = os.waitid(os.P_PID, tid, os.WSTOPPED | os.WEXITED | os.WNOWAIT | _ALL_THREADS)
+    stop = os.waitid(os.P_PID, tid, os.WSTOPPED | os.WEXITED | os.WNOWAIT | ALL_THREADS)
     assert stop
     if is_interrupted := _is_interrupted(tid):
         _set_result(tid, _RESTART)
@@ -107,8 +107,8 @@ def _stopped_thread(tid: int, self_retrying: Container[int] = ()) -> Iterator[bo
         if is_interrupted and tid in self_retrying:
             _set_result(tid, errno.EINTR)
         # A stop that is not ours is a signal on its way, which must still arrive.
-        if _ptrace(_DETACH, tid, None, 0 if stop.si_status >> 8 else stop.si_status) != 0:
-            os.waitpid(tid, os.WNOHANG | _ALL_THREADS)  # it has ended, and only we can reap it
+        if ptrace(DETACH, tid, None, 0 if stop.si_status >> 8 else stop.si_status) != 0:
+            os.waitpid(tid, os.WNOHANG | ALL_THREADS)  # it has ended, and only we can reap it
 
 
 def _is_interrupted(tid: int) -> bool:
@@ -122,7 +122,7 @@ def _is_interrupted(tid: int) -> bool:
 
 def _set_result(tid: int, error_number: int) -> None:
     assert _LAYOUT
-    _ptrace(_SET_REGISTER, tid, 8 * _LAYOUT.result, -error_number)
+    ptrace(_SET_REGISTER, tid, 8 * _LAYOUT.result, -error_number)
 
 
 def _registers(tid: int) -> RegisterSample | None:
@@ -138,5 +138,5 @@ def _registers(tid: int) -> RegisterSample | None:
 def _register_set(tid: int, which: int) -> bytes:
     buffer = ctypes.create_string_buffer(1024)
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), len(buffer))
-    is_read = _ptrace(_GET_REGISTERS, tid, which, ctypes.addressof(vector)) == 0
+    is_read = ptrace(_GET_REGISTERS, tid, which, ctypes.addressof(vector)) == 0
     return buffer.raw[: vector[1]] if is_read else b""

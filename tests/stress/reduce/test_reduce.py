@@ -115,7 +115,7 @@ def test_a_late_step_is_copied_as_it_was_on_entry_and_the_others_are_not(script)
         finally:
             print(len(copies), file=open("copies", "a"))
     """)
-    result = reduce(command, [], OUT)
+    result = reduce(command, [], OUT, in_place=True)
     assert result.script and "length 3; 2 is required" in run_copy().stderr
     assert max(map(int, Path("copies").read_text().split())) < 50
 
@@ -152,11 +152,22 @@ STOPS_AT_THIRD_RUN = """
 def test_ctrl_c_keeps_the_best_so_far(script, start_repro):
     numbers(15)
     os.mkfifo("started")
-    words = ("reduce", "--file", "rows.txt", "--out", "out", "--", "sh", "-c", STOPS_AT_THIRD_RUN)
+    words = (
+        "reduce",
+        "--file",
+        "rows.txt",
+        "--out",
+        "out",
+        "--in-place",
+        "--",
+        "sh",
+        "-c",
+        STOPS_AT_THIRD_RUN,
+    )
     reducer = start_repro(*words)
     Path("started").read_text()
     os.killpg(reducer.pid, signal.SIGINT)
-    assert reducer.wait(60) == 130
+    assert reducer.wait(60) == -signal.SIGINT
     assert (OUT / "rows.txt").read_text().split() == list("0123456")
     assert read_result(OUT).stopped == "interrupt"
 
@@ -183,19 +194,19 @@ def test_an_input_that_cant_be_shrunk_is_refused_and_nothing_is_left(script, nam
     assert not list(OUT.glob("*"))
 
 
-def test_a_static_program_is_refused_before_it_can_reach_the_original(script):
+def test_in_place_a_static_program_is_refused_before_it_can_reach_the_original(script):
     source = '#include <stdio.h>\nint main(void) { return !remove("rows.txt"); }'
     if subprocess.run(["cc", "-static", "-xc", "-o", "job", "-"], input=source.encode()).returncode:
         pytest.skip("there is no static libc")
     with pytest.raises(UserError, match="statically linked"):
-        reduce(["./job"], numbers(3), OUT)
+        reduce(["./job"], numbers(3), OUT, in_place=True)
     assert Path("rows.txt").exists()
 
 
 def test_the_loader_as_a_command_is_refused_since_it_may_start_a_static_program(script):
     loader = next(area.path for area in psutil.Process().memory_maps() if "/ld-" in area.path)
     with pytest.raises(UserError, match="statically linked"):
-        reduce([loader, "./job"], numbers(3), OUT)
+        reduce([loader, "./job"], numbers(3), OUT, in_place=True)
 
 
 @pytest.mark.stress
@@ -240,7 +251,9 @@ def test_arrays_are_cut_and_their_values_replaced(script):
 @pytest.mark.stress
 def test_a_flaky_failure_reduces_to_its_row(script):
     job = "echo >> runs; [ $(( $(wc -l < runs) % 2 )) = 1 ] || ! grep -x 5 rows.txt"
-    result = reduce(["sh", "-c", f"cat rows.txt > /dev/null; {job}"], numbers(8), OUT)
+    result = reduce(
+        ["sh", "-c", f"cat rows.txt > /dev/null; {job}"], numbers(8), OUT, in_place=True
+    )
     assert result.flaky and (OUT / "rows.txt").read_text() == "5\n"
 
 
