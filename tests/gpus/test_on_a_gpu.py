@@ -40,6 +40,15 @@ def test_training_is_sampled_and_hears_nothing(watch, run):
     assert max(sample.cpu for sample in samples) > 0
 
 
+def test_an_isolated_trial_compiles_and_trains(watch, repro, tmp_path, monkeypatch):
+    for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        monkeypatch.setenv(cache, str(tmp_path / "cache"))
+    job = (sys.executable, PROGRAM.name, "compiles_and_saves")
+    done = repro("repeat", "-n", "1", "--out", "out", "--", *job)
+    assert done.returncode == 0, done.stdout
+    assert sorted(path.name for path in tmp_path.iterdir()) == [PROGRAM.name, "out"]
+
+
 def test_no_probe_initialises_cuda(watch, run):
     assert watch("stays_on_the_host").status == 0
     assert any(probe.counted for probe in run.evidence().growth)

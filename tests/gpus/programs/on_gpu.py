@@ -31,6 +31,13 @@ def trains():
         optimizer.step()
 
 
+def compiles_and_saves():
+    rows = torch.utils.data.DataLoader(torch.ones(8, 4), num_workers=2, pin_memory=True)
+    step = torch.compile(lambda batch: (batch * 2).sum())
+    torch.save(sum(step(batch.cuda()) for batch in rows), "total.pt")
+    assert torch.load("total.pt") == 64
+
+
 def stays_on_the_host():
     kept = []
     for _ in range(150):  # enough growth for a census
