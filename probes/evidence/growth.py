@@ -13,6 +13,10 @@ from probes.evidence.text import Name
 _MIN_SHARE_OF_GAIN = 0.4
 # The growth began well before the first count, so its holder weighs this much more than it gained.
 _MIN_WEIGHT_TO_GAIN = 1.3
+# Holders that gained this many times what the process did have some of it in untouched pages.
+_MIN_OVERCOUNT = 1.5
+# A holder is not shown to be the cause if this share of its gain may be no new memory.
+_MAX_DOUBTFUL_SHARE = 0.5
 # Arrays that show less than this share of the data that they keep alive are small views.
 _MAX_VIEWED_SHARE = 0.5
 
@@ -102,6 +106,10 @@ class Holder(Struct, omit_defaults=True):
     """A line that keeps its length within a bound."""
     used_at: Frame | None = None
     """A line that reads its items."""
+    moved_bytes: int = 0
+    """How much of its gain another container lost meanwhile, in items of the same size."""
+    copied_bytes: int = 0
+    """How much of it lies in pages that forked processes copied meanwhile."""
 
     @property
     def gains_opaque_items(self) -> bool:
@@ -125,6 +133,8 @@ class Orphans(Struct, omit_defaults=True):
     gained_bytes: int
     contents: Name
     defined: list[Frame] = []
+    earlier_count: int | None = None
+    """For a cycle, how many objects of its type there were at the first count."""
 
 
 class Site(Struct):
@@ -172,6 +182,8 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
     holders: list[Holder] = []
     orphans: list[Orphans] = []
     collector_enabled: bool = True
+    was_collected: bool = False
+    """A full collection ran between the two counts."""
     sites: list[Site] = []
     active_calls: list[Frame] = field(default=[], name="lasted")
     """The calls that were in progress from the first count to the second."""
@@ -185,13 +197,27 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
     """The memray capture's name in the evidence folder."""
     threads: list[Thread] = []
     most_common_thread: Thread | None = field(default=None, name="crowd")
-    """One of the largest group of threads that were started at the same place."""
+    """One of the largest group of new threads that were started at the same place."""
     most_common_count: int = field(default=0, name="crowd_size")
     sharing: list[Sharing] = []
 
     def is_explained_by(self, gained: int) -> bool:
         """Whether so many bytes account for what the process gained between the two counts."""
         return self.gained > 0 and gained >= _MIN_SHARE_OF_GAIN * self.gained
+
+    @property
+    def lasting_orphans(self) -> list[Orphans]:
+        """Those that can explain a rise which began before the first count. Garbage can't if the
+        collector has since freed all that there was, or if there was next to none."""
+        lasting = []
+        for orphans in self.orphans:
+            earlier = orphans.earlier_count
+            is_new = earlier is not None and (
+                earlier + orphans.gained_count < _MIN_WEIGHT_TO_GAIN * orphans.gained_count
+            )
+            if orphans.why != "cycle" or not (is_new or self.was_collected):
+                lasting.append(orphans)
+        return lasting
 
     def keeps_small_views(self, holder: Holder) -> bool:
         """Whether a holder's arrays keep alive far more than they show. The rows of a batch, all
@@ -206,6 +232,15 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
         """Whether a holder keeps more than its items: autograd graphs, or the bases of views."""
         return holder.gained_graph_nodes > 1 or self.keeps_small_views(holder)
 
+    def is_tied_to(self, holder: Holder) -> bool:
+        """Whether what a holder gained is new, resident memory. It may instead have taken its
+        items from another container, or their pages may never have been touched."""
+        untouched = self.mapped - self.gained
+        held = sum(other.gained_bytes for other in self.holders if other.gained_bytes > 0)
+        if held < _MIN_OVERCOUNT * self.gained:
+            untouched = 0
+        return max(holder.moved_bytes, untouched) < _MAX_DOUBTFUL_SHARE * holder.gained_bytes
+
     @property
     def top_holder(self) -> Holder | None:
         """The holder that gained most, if the holders account for the growth. Several may share it
@@ -213,6 +248,9 @@ class GrowthProbe(Struct, kw_only=True, omit_defaults=True):
         heavy = [
             held for held in self.holders if held.bytes >= _MIN_WEIGHT_TO_GAIN * held.gained_bytes
         ]
-        if not self.is_explained_by(sum(holder.gained_bytes for holder in heavy)):
-            return None
-        return max(heavy, key=lambda holder: holder.gained_bytes)
+        tied = list(filter(self.is_tied_to, heavy))
+        if self.is_explained_by(sum(holder.gained_bytes for holder in tied)):
+            return max(tied, key=lambda holder: holder.gained_bytes)
+        if self.is_explained_by(sum(holder.gained_bytes for holder in heavy)):
+            return min(heavy, key=lambda holder: abs(holder.gained_bytes - self.gained))
+        return None

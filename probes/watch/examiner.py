@@ -11,6 +11,7 @@ import msgspec
 from probes.analysis.trend import Trend
 from probes.collect.cpython import containers, source
 from probes.collect.linux import procfs
+from probes.collect.linux.page_owners import PageOwners
 from probes.collect.linux.usage import Pages, pages_of, take_reading
 from probes.evidence.growth import GrowthProbe, Holder, Orphans, Sharing
 from probes.evidence.process import Frame, Thread
@@ -31,6 +32,8 @@ _MIN_INTERVAL_S, _CLEAR_GAIN = 1.2, 24_000_000
 _MIN_SHARE = 0.01
 # The most that a census takes, and the address space that memray's libraries and capture do.
 _CENSUS_ROOM, _MEMRAY_ADDRESS_ROOM = 50_000_000, 250_000_000
+# Workers do alike, and reading one's page tables takes 10 ms a gigabyte.
+_MAX_WORKERS_READ = 2
 # The evidence must stay small over a run of weeks.
 _MAX_OVERHEADS, _MAX_STRETCHES = 16, 64
 
@@ -74,13 +77,18 @@ class Examiner:
         is_filling = latest[pid].mapped - earliest[pid].mapped < gains[pid] * _MIN_SHARE
         return self._examine_process(pid, trend, thorough, is_filling and not thorough)
 
-    def examine_threads(self, tick: Tick) -> GrowthProbe | None:
-        counts = {pid: reading.stat.threads for pid, reading in tick.readings.items()}
+    def examine_threads(self, trend: Trend, ticks: Sequence[Tick]) -> GrowthProbe | None:
+        """Examine the newest threads of the process that gained most, or else has most."""
+        counts = {pid: reading.stat.threads for pid, reading in ticks[-1].readings.items()}
         if not counts:
             return None
-        probe = self._new_probe(max(counts, key=counts.__getitem__))
-        has_agent = self._processes.member(probe.process.pid).modules
-        reply = self._ask(probe.process.pid, "threads") if has_agent else {}
+        earlier = {pid: reading.stat.threads for pid, reading in ticks[0].readings.items()}
+        pid = max(
+            counts, key=lambda pid: (counts[pid] - earlier.get(pid, counts[pid]), counts[pid])
+        )
+        probe = self._new_probe(pid)
+        has_agent = self._processes.member(pid).modules
+        reply = self._ask(pid, "threads", newest=new_threads(trend)) if has_agent else {}
         if "thread" in reply:
             thread = msgspec.convert(reply["thread"], Thread)
             directory = self._recorder.evidence.run.directory
@@ -194,6 +202,7 @@ class Examiner:
         probe.heap_gained = second["malloc"].get("heap", 0)
         probe.holes_gained = second["malloc"].get("holes", 0)
         probe.collector_enabled = second["collector_enabled"]
+        probe.was_collected = second["was_collected"]
         probe.pause = round(max(first["pause"], second["pause"]), 3)
         self._add_holders(probe, second)
         probe.orphans = msgspec.convert(second["orphans"], list[Orphans])
@@ -213,6 +222,7 @@ class Examiner:
     def _examine_sharing(self, forked: list[int], trend: Trend) -> GrowthProbe | None:
         parent = self._processes.process(forked[0]).parent
         probe = self._new_probe(parent)
+        owners = {pid: PageOwners(pid) for pid in forked[:_MAX_WORKERS_READ]}
         before = {pid: pages_of(pid) for pid in (parent, *forked)}
         self._let_it_grow(probe, trend)
         after = {pid: pages_of(pid) for pid in before}
@@ -227,8 +237,25 @@ class Examiner:
                 shared = after[pid].resident - after[pid].private
                 probe.sharing.append(Sharing(self._processes.process(pid), copied, shared))
         if probe.sharing and self._processes.member(parent).modules:
-            self._add_holders(probe, self._ask(parent, "largest"))
+            self._add_shared_holders(probe, owners)
         return probe
+
+    def _add_shared_holders(self, probe: GrowthProbe, earlier: dict[int, PageOwners]) -> None:
+        """Add the parent's long containers, with how much of each the workers have copied."""
+        workers = [worker for worker in probe.sharing if worker.process.pid in earlier]
+        # Before the parent is asked, since its own reading unshares pages too.
+        now = {worker.process.pid: PageOwners(worker.process.pid) for worker in workers}
+        reply = self._ask(probe.process.pid, "largest")
+        self._add_holders(probe, reply)
+        if not workers:
+            return
+        total = sum(worker.copied for worker in probe.sharing)
+        scale = total / sum(worker.copied for worker in workers)
+        for holder, described in zip(probe.holders, reply.get("holders", []), strict=True):
+            addresses, copied = described["addresses"], 0
+            for pid, pages in now.items():
+                copied += sum(pages.copied_since(earlier[pid], at) for at in addresses)
+            holder.copied_bytes = int(holder.bytes * scale * copied / max(len(addresses), 1))
 
     def _ask(
         self, pid: int, step: str, is_optional: bool = False, /, **arguments: object
@@ -257,6 +284,11 @@ class Examiner:
     def _note_native_call(self, start: float, end: float) -> None:
         if end - start >= _MIN_INTERVAL_S:
             _append_stretch(self._recorder.evidence.timeline.native_calls, start, end)
+
+
+def new_threads(trend: Trend) -> int:
+    """Returns how many threads a rise has added."""
+    return max(int(trend.gain), 1)
 
 
 def _is_collecting(calls: list[Frame]) -> bool:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from probes import registry
-from probes.analysis.growth import has_stopped, is_near_a_limit, nearest_limit, outlook
+from probes.analysis.growth import Trends, has_stopped, is_near_a_limit, nearest_limit, outlook
 from probes.analysis.trend import Trend, memory_trend, thread_trend
 from probes.evidence.growth import GrowthProbe, Holder, Limit
 from probes.evidence.report import Finding, Report
 from probes.support.libraries import is_library_file
-from probes.watch.examiner import Examiner
+from probes.watch.examiner import Examiner, new_threads
 from probes.watch.recorder import Recorder
 from probes.watch.sampler import Tick
 from probes.watch.stacks import read_stacks
@@ -130,7 +130,7 @@ class LeakWatch:
             return
         thorough = self._schedule.take_thorough()
         if threads:
-            probe = self._examiner.examine_threads(self._ticks[-1])
+            probe = self._examiner.examine_threads(threads, list(self._ticks))
         else:
             probe = self._examiner.examine_memory(trend, list(self._ticks), thorough)
         if probe is None:
@@ -143,7 +143,7 @@ class LeakWatch:
             recorder.save()
             is_old = trend.seconds >= _MIN_UNPROVEN_S
             if is_conclusive or thorough or is_old or not probe.is_large_heap:
-                self._start_conclusion(probe, stored, memory, stop)
+                self._start_conclusion(probe, stored, Trends(memory, threads), stop)
         self._schedule.note(probe, trend, recorder.now(), thorough)
         self._plan_next(probe, trend, is_conclusive)
 
@@ -181,12 +181,12 @@ class LeakWatch:
             timeline.hidden_growth_at = 0.0
 
     def _start_conclusion(
-        self, probe: GrowthProbe, stored: GrowthProbe, memory: Trend | None, stop: threading.Event
+        self, probe: GrowthProbe, stored: GrowthProbe, trends: Trends, stop: threading.Event
     ) -> None:
         """Reading stacks and memray's capture can take seconds, which the next census needs."""
         self._await_conclusion()
         self._concluding = threading.Thread(
-            target=self._conclude, args=(probe, stored, memory, stop), daemon=True
+            target=self._conclude, args=(probe, stored, trends, stop), daemon=True
         )
         self._concluding.start()
 
@@ -195,10 +195,11 @@ class LeakWatch:
             self._concluding.join()
 
     def _conclude(
-        self, probe: GrowthProbe, stored: GrowthProbe, memory: Trend | None, stop: threading.Event
+        self, probe: GrowthProbe, stored: GrowthProbe, trends: Trends, stop: threading.Event
     ) -> None:
+        memory, threads = trends
         with self._recorder.probe("growth details"):
-            stacks = read_stacks(probe.process.pid)
+            stacks = read_stacks(probe.process.pid, new_threads(threads) if threads else 0)
             probe.threads = stacks.threads
             if stacks.most_common_count > probe.most_common_count:  # the agent knows only Python's
                 probe.most_common_thread = stacks.most_common
@@ -239,11 +240,13 @@ def _is_conclusive(probe: GrowthProbe, limit: Limit | None) -> bool:
     if probe.in_native_call or not probe.counted:
         return True
     if holder := probe.top_holder:
+        if not probe.is_tied_to(holder):
+            return False
         full = holder.bytes_when_full
         return _has_own_line(holder) or bool(full and (limit is None or full < limit.room))
     if any(holder.gained_graph_nodes > 1 and _has_own_line(holder) for holder in probe.holders):
         return True
-    cycles = [orphans.gained_bytes for orphans in probe.orphans if orphans.why == "cycle"]
+    cycles = [orphans.gained_bytes for orphans in probe.lasting_orphans if orphans.why == "cycle"]
     return any(map(probe.is_explained_by, cycles)) or not probe.is_explained_by(probe.mapped)
 
 

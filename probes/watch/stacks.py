@@ -19,21 +19,25 @@ class Stacks(NamedTuple):
     most_common_count: int
 
 
-def read_stacks(pid: int) -> Stacks:
-    """Returns the first few threads of a process, or none if they can't be read."""
+def read_stacks(pid: int, newest: int = 0) -> Stacks:
+    """Returns the first few threads of a process, or none if they can't be read. With
+    `newest`, only so many of the latest threads are grouped."""
     with suppress(helper.HelperFailed):
-        for stacks in helper.stages("probes.watch.stacks:in_helper", pid, timeout=_TIMEOUT_S):
+        for stacks in helper.stages(
+            "probes.watch.stacks:in_helper", pid, newest, timeout=_TIMEOUT_S
+        ):
             return Stacks(*stacks)
     return Stacks([], None, 0)
 
 
-def in_helper(pid: int) -> Iterator[Stacks]:
+def in_helper(pid: int, newest: int) -> Iterator[Stacks]:
     from probes.collect.cpython import stacks
 
     snapshot = stacks.snapshot(pid, native=False)
     stacks.name_threads(snapshot.threads, snapshot.interpreter())
     groups: dict[object, list[Thread]] = {}
-    for thread in snapshot.threads:
+    by_age = sorted(snapshot.threads, key=lambda thread: thread.tid)
+    for thread in by_age[-newest:]:
         origin = tuple(frame.location for frame in thread.origin or thread.python)
         groups.setdefault(origin, []).append(thread)
     largest = max(groups.values(), key=len, default=[])

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from probes.diagnose import diagnose
-from probes.evidence.growth import GrowthProbe, Limit
+from probes.evidence.growth import GrowthProbe, Limit, Orphans
 from probes.evidence.process import Frame
 from probes.store import folder
 from probes.watch.stacks import MAX_THREADS
@@ -45,6 +45,41 @@ def test_the_holder_is_named(run, scenario, name, layout, cause, holder):
     (finding,) = report.findings
     assert (finding.cause, job.is_blamed_by(finding)) == (cause, True)
     assert holder in finding.facts["holder"]
+
+
+@stress
+@pytest.mark.parametrize(
+    ("name", "cause", "confidence", "holder"),
+    [
+        ("forked_readers_beside_a_larger_list", "copy-on-write", "confirmed", "records"),
+        ("leak_beside_moved_items", "retained-objects", "confirmed", "outputs"),
+        ("leak_beside_untouched_pages", "retained-objects", "likely", "outputs"),
+    ],
+)
+def test_a_decoy_is_not_named(run, scenario, name, cause, confidence, holder):
+    (finding,) = run(scenario("leaks", name)).findings
+    assert (finding.cause, finding.confidence) == (cause, confidence)
+    assert finding.facts["holder"].endswith(holder)
+
+
+@stress
+def test_an_older_and_larger_pool_is_not_the_thread_leak(run, scenario):
+    (finding,) = run(scenario("leaks", "abandoned_threads_beside_a_larger_pool")).findings
+    assert (finding.cause, finding.where[0].source.endswith("# here")) == ("thread-leak", True)
+
+
+@stress
+def test_garbage_that_is_collected_regularly_is_not_the_leak(run, scenario):
+    (finding,) = run(scenario("leaks", "native_leak_beside_collected_cycles")).findings
+    assert finding.cause in ("native-leak", "unexplained-growth")
+
+
+def test_a_few_leaked_references_are_not_blamed_for_another_leak():
+    evidence = recorded("unfreed_sessions")
+    for probe in evidence.growth:
+        probe.orphans = [Orphans("leaked-reference", "Handle", 500, 50_000, "Handle")]
+    (finding,) = diagnose(evidence).findings
+    assert finding.facts["holder"] is None
 
 
 @stress

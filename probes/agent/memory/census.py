@@ -70,6 +70,8 @@ def begin(
     is_large = sys.getallocatedblocks() >= _SMALL_HEAP
     seeks_orphans = thorough or not is_large
     _first.update(marks=orphans.mark_existing() if seeks_orphans else None, heap=heap.counts())
+    _first["kinds"] = orphans.count_kinds() if _first["marks"] else None
+    _first["collections"] = orphans.full_collections()
     active_calls.mark()
     reply: dict[str, object] = {"pause": time.thread_time() - started, "is_large": is_large}
     if capture:
@@ -92,7 +94,8 @@ def end(close: bool) -> dict[str, object]:
     reply.update(holders=holders.Comparison(walk, totals).gainers(), complete=walk.complete)
     reachable = set(walk.by_id)
     del walk, totals  # the walk's references would make garbage look alive
-    reply["orphans"] = orphans.find(marks, reachable) if marks else []
+    reply["orphans"] = orphans.find(marks, _first.pop("kinds"), reachable) if marks else []
+    reply["was_collected"] = orphans.full_collections() > _first["collections"]
     return dict(reply, pause=time.thread_time() - started)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter, defaultdict, namedtuple
 
 from ..hooks.arrays import GRAPH_NODE_BYTES
@@ -26,6 +27,10 @@ _MAJOR_SHARE, _DOMINANT_SHARE = 0.15, 0.8
 _CLEAR_GAIN = 1_000_000
 # A container with fewer items holds its data in large blocks, which reading does not copy.
 _MIN_SHARED_ITEMS = 1000
+# Enough to see the few percent of a container that a worker reads between two looks.
+_SHARED_SAMPLE = 500
+# Items that differ in size by less than this share may be the same, as far as samples tell.
+_SIZE_TOLERANCE = 0.2
 
 
 def _keys(node: Node) -> tuple[int, int]:
@@ -74,12 +79,33 @@ class Comparison:
         return [self._describe(node) for node in dict.fromkeys(found)]
 
     def most_shared(self) -> list[dict[str, object]]:
-        """Returns the heaviest long container, whose items a forked child would have to touch."""
+        """Returns the heaviest long containers, whose items a forked child would have to touch,
+        each with the addresses of a sample of those."""
         long = [
             node for node in self._walk.nodes if objects.length(node.value) >= _MIN_SHARED_ITEMS
         ]
-        long.sort(key=lambda node: node.bytes)
-        return [self._describe(node) for node in long[-1:]]
+        long.sort(key=lambda node: -node.bytes)
+        return [
+            dict(self._describe(node), addresses=self._addresses(node))
+            for node in long[:_MAX_HOLDERS]
+        ]
+
+    def _addresses(self, node: Node) -> list[int]:
+        """A walk touches its sample, and so unshares those pages. This one is another each time."""
+        if type(node.value) is not list and type(node.value) is not tuple:
+            return [id(child.value) for child in self._children[node]]
+        step = max(len(node.value) // _SHARED_SAMPLE, 1)
+        return list(map(id, node.value[int(time.monotonic() * 1000) % step :: step]))
+
+    def _moved_to(self, node: Node) -> int:
+        """Returns how much of a node's gain matches what shrinking containers have lost."""
+        gain, moved = self._gain(node), 0.0
+        for loss in self._gains.values() if gain.items > 0 and gain.bytes > 0 else ():
+            if loss.items < 0:
+                ratio = (loss.bytes / loss.items) / (gain.bytes / gain.items)
+                if abs(ratio - 1) < _SIZE_TOLERANCE:
+                    moved -= loss.bytes
+        return int(min(moved, max(gain.bytes, 0)))
 
     def _gain(self, node: Node) -> Totals:
         return self._gains.get(node, _NOTHING)
@@ -147,6 +173,7 @@ class Comparison:
             "bytes": int(node.bytes),
             "gained_items": gain.items,
             "gained_bytes": int(gain.bytes),
+            "moved_bytes": self._moved_to(node),
             "gained_graph_nodes": int(gain.graph),
             "gained_opaque": int(gain.opaque),
             "contents": contents,

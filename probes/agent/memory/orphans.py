@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections import deque
+from collections import Counter, deque
 from itertools import chain, repeat, starmap
 from operator import and_, is_not, mod, not_
 
@@ -47,6 +47,15 @@ def mark_existing() -> bytearray | None:
     addresses = map(id, chain.from_iterable(starmap(gc.get_objects, [()])))
     deque(map(marks.__setitem__, map(mod, addresses, repeat(len(marks))), repeat(1)), maxlen=0)
     return marks
+
+
+def count_kinds() -> Counter[int]:
+    """Returns how many tracked objects there are of each type, by the type's id."""
+    return Counter(map(id, map(type, chain.from_iterable(starmap(gc.get_objects, [()])))))
+
+
+def full_collections() -> int:
+    return int(gc.get_stats()[-1]["collections"])
 
 
 def _new_since(marks: bytearray) -> list[Any]:
@@ -178,8 +187,9 @@ class _Neighbourhood:
         }
 
 
-def find(marks: bytearray, reachable: set[int]) -> list[dict[str, object]]:
-    """Returns the kinds of orphan. `reachable` holds the ids that the walk from names has met."""
+def find(marks: bytearray, before: Counter[int], reachable: set[int]) -> list[dict[str, object]]:
+    """Returns the kinds of orphan. `reachable` holds the ids that the walk from names has met.
+    `before` is what `count_kinds` gave when the marks were made."""
     samples = _samples(marks)  # first, or our own new objects would be among them
     near = _Neighbourhood()
     kinds = [(label, count, list(map(near.add, values))) for label, count, values in samples]
@@ -197,11 +207,16 @@ def find(marks: bytearray, reachable: set[int]) -> list[dict[str, object]]:
     alive_without_leaks = near.reached_from(held - leaked, set())
 
     found = []
+    now: Counter[int] = Counter()
     for label, count, nodes in kinds:
         garbage = [node for node in nodes if node not in alive]
         cycle = near.shortest_cycle(garbage[0]) if garbage else []
         if cycle:
-            found.append(near.estimate(garbage, count / len(nodes), alive))
+            # New garbage that only replaces what the collector has freed is no gain.
+            now, kind = now or count_kinds(), id(type(cycle[0]))
+            gained = max(min(count, now[kind] - before[kind]), 0)
+            found.append(near.estimate(garbage, gained / len(nodes), alive))
+            found[-1]["earlier_count"] = before[kind]
             found[-1].update(why="cycle", description=_describe(cycle), defined=_makers(cycle))
         lost = [node for node in nodes if node in leaked]
         if len(lost) > 1:  # one alone may be an argument of a call in progress

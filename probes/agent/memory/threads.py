@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def most_common() -> dict[str, object]:
-    """Returns the size of the largest group of threads with one origin, and one of its threads."""
+def most_common(newest: int) -> dict[str, object]:
+    """Returns the size of the largest group with one origin among the newest threads, and one of
+    its threads. An older pool may be larger, and has no part in a rise."""
     groups: dict[str, list[Any]] = {}
-    for thread in list(getattr(sys.modules.get("threading"), "_active", {}).values()):
+    in_order_of_start = list(getattr(sys.modules.get("threading"), "_active", {}).values())
+    for thread in in_order_of_start[-newest:]:
         origin = getattr(thread._started, "repro_origin", None)
         if origin:
             groups.setdefault(repr(origin), []).append(thread)

@@ -53,6 +53,13 @@ class GrowthContext(Context):
         idle = [holder for holder in self.probe.holders if not self.is_put_to_use(holder)]
         return replace(self.probe, holders=idle).top_holder or self.probe.top_holder
 
+    @property
+    def has_another_suspect(self) -> bool:
+        """Whether garbage, or memory that no Python object owns, accounts for the gain."""
+        native = sum(site.bytes for site in self.sites if not self.is_owned_by_objects(site))
+        orphaned = [orphans.gained_bytes for orphans in self.probe.lasting_orphans]
+        return any(map(self.explains, [native, *orphaned]))
+
     def is_put_to_use(self, holder: Holder) -> bool:
         """Whether the job reads a holder's items, and it keeps nothing besides them."""
         return holder.used_at is not None and not self.probe.is_wasteful(holder)
@@ -100,7 +107,7 @@ class GrowthContext(Context):
         if holder:
             in_a_library = holder.is_local and not self.user_code.is_in(holder.defined)
             return (in_a_library and fits_a_call) or self._fills_within_bound(probe)
-        if any(self.explains(orphans.gained_bytes) for orphans in probe.orphans):
+        if any(self.explains(orphans.gained_bytes) for orphans in probe.lasting_orphans):
             return False
         is_called = any(self.calls_in_progress) and self.user_code.is_in(self.sites[0].python)
         is_first_touch = probe.gained > 0 and not self.explains(probe.mapped)
@@ -110,9 +117,10 @@ class GrowthContext(Context):
     def _collects_results(self) -> bool:
         """Whether what the job gained is what it goes on to use."""
         probe = self.probe
-        if holder := self.top_holder:
+        holder = self.top_holder
+        if holder and (probe.is_tied_to(holder) or not self.has_another_suspect):
             return self.is_put_to_use(holder)
-        if any(self.explains(orphans.gained_bytes) for orphans in probe.orphans):
+        if any(self.explains(orphans.gained_bytes) for orphans in probe.lasting_orphans):
             return False
         if any(holder.gained_graph_nodes > 1 and holder.added_at for holder in probe.holders):
             return False
@@ -213,6 +221,10 @@ class ThreadGrowthContext(Context):
     trend: Trend
     probe: GrowthProbe
     memory: Trend | None
+
+    @property
+    def risen_when_examined(self) -> float:
+        return self.trend.rate * (self.probe.time - self.trend.start)
 
     def finding(self, claim: Claim) -> Finding:
         best = self.best_lines(claim.stacks)

@@ -13,6 +13,8 @@ _DETACH = "Keep tensor.item() or tensor.detach() instead, or compute it under to
 _MIN_DATA_SHARE = 0.6
 # A holder that gained less than this share of the top one's gain is not worth a sentence.
 _MIN_SHARE_OF_TOP = 0.2
+# A container is what workers read if it has this share of the copied pages, by a small sample.
+_MIN_SHARE_OF_COPIES = 0.25
 
 
 @rule(GrowthContext, 10)
@@ -36,13 +38,18 @@ def copy_on_write(context: GrowthContext) -> Claim | None:
         {"holder": None},
     )
     if probe.holders:
-        largest = probe.holders[0]
+        holder = max(probe.holders, key=lambda holder: (holder.copied_bytes, holder.bytes))
+        if holder.copied_bytes >= _MIN_SHARE_OF_COPIES * copied:
+            found = f"The pages hold the items of {_chain(holder)}."
+        else:
+            claim.confidence = "likely"
+            holder = max(probe.holders, key=lambda holder: holder.bytes)
+            found = f"The parent's largest container is {_chain(holder)}."
         claim.evidence.append(
-            f"The parent's largest container is {_chain(largest)}. Reading a Python object changes "
-            "its reference count, and so copies its page."
+            f"{found} Reading a Python object changes its reference count, and so copies its page."
         )
-        claim.facts["holder"] = largest.path
-        claim.related += locations_of(largest.defined)
+        claim.facts["holder"] = holder.path
+        claim.related += locations_of(holder.defined)
     if fork := probe.sharing[0].process.fork:
         claim.related += context.user_code.ranked(fork.frames)[:1]
     return claim
@@ -67,7 +74,7 @@ def _bare(type_name: str) -> str:
 @rule(GrowthContext, 20)
 def retained_objects(context: GrowthContext) -> Claim | None:
     probe, holder = context.probe, context.top_holder
-    if holder is None:
+    if holder is None or (not probe.is_tied_to(holder) and context.has_another_suspect):
         return None
     items = f"{counted(holder.gained_items, 'item')} and " if holder.gained_items > 0 else ""
     evidence = [
@@ -79,6 +86,12 @@ def retained_objects(context: GrowthContext) -> Claim | None:
             evidence.append(f"`{other.path}` gained {size(other.gained_bytes)} too.")
     remark, advice = _remedy(holder, probe)
     confidence: Confidence = "confirmed"
+    if not probe.is_tied_to(holder):
+        confidence = "likely"
+        evidence.append(
+            "Some of that may be no new memory: items that came from another container, or pages "
+            "that were never touched."
+        )
     if context.is_put_to_use(holder) and holder.used_at:
         evidence.append(f"The job reads them at {short(holder.used_at)}, so it may need them all.")
         if not ran_out_of_memory(context.evidence):
@@ -125,7 +138,7 @@ def _lines_of(holder: Holder) -> list[SourceLocation]:
 
 
 def _orphans(context: GrowthContext, why: str) -> Orphans | None:
-    found = [orphans for orphans in context.probe.orphans if orphans.why == why]
+    found = [orphans for orphans in context.probe.lasting_orphans if orphans.why == why]
     # One cycle is found from each of its members. It reads best from the job's own class.
     found.sort(key=lambda orphans: (orphans.description[:1].islower(), -orphans.gained_bytes))
     return next((orphans for orphans in found if context.explains(orphans.gained_bytes)), None)

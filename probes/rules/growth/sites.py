@@ -44,7 +44,8 @@ def never_freed(context: GrowthContext) -> Claim | None:
     probe, sites = context.probe, [site for site in context.sites if site.count > 1]
     if not probe.complete or not context.explains(sum(site.bytes for site in sites)):
         return None
-    is_held = context.explains(sum(holder.gained_bytes for holder in probe.holders))
+    tied = filter(probe.is_tied_to, probe.holders)
+    is_held = context.explains(sum(holder.gained_bytes for holder in tied))
     if is_held or context.is_in_one_call:  # that call may yet free it
         return None
     site = sites[0]

@@ -5,6 +5,9 @@ from probes.registry.rule import Claim, rule
 from probes.rules.growth.context import ThreadGrowthContext
 from probes.support.units import counted, duration
 
+# A smaller group among the new threads is not what makes them pile up.
+_MIN_SHARE_OF_RISE = 0.3
+
 
 @rule(ThreadGrowthContext, 1000)
 def thread_leak(context: ThreadGrowthContext) -> Claim:
@@ -13,7 +16,10 @@ def thread_leak(context: ThreadGrowthContext) -> Claim:
         f"The job's threads rose steadily from {trend.first:,.0f} to {trend.last:,.0f} in "
         f"{duration(trend.seconds)}."
     ]
-    if typical := context.probe.most_common_thread:
+    typical = context.probe.most_common_thread
+    if context.probe.most_common_count < _MIN_SHARE_OF_RISE * context.risen_when_examined:
+        typical = None
+    if typical:
         count = counted(context.probe.most_common_count, "thread")
         started = f" were started at {line(typical.origin)} and" if typical.origin else ""
         at = line(typical.python) if typical.python else "the same place in native code"

@@ -171,6 +171,47 @@ def forked_readers():  # records copy-on-write
     worker.join()
 
 
+def forked_readers_beside_a_larger_list():
+    unread = [bytes(3000) + b"%d" % number for number in range(150_000)]
+    forked_readers()
+    return len(unread)
+
+
+def abandoned_threads_beside_a_larger_pool():
+    never = threading.Event()
+    for _ in range(80):
+        threading.Thread(target=never.wait, daemon=True).start()
+    for step in steps():
+        if step % 6 == 0:
+            threading.Thread(target=never.wait, daemon=True).start()  # here
+
+
+def leak_beside_moved_items():
+    waiting, done = collections.deque(np.ones(150_000) for _ in range(500)), []
+    outputs = []  # here
+    for _ in zip(range(500), steps()):
+        done.append(waiting.popleft())
+        outputs.append(np.ones(100_000))  # here
+
+
+def leak_beside_untouched_pages():
+    reserved, outputs = [], []  # here
+    for _ in steps(examinations=2):
+        reserved.append(np.empty(600_000))
+        outputs.append(batch())  # here
+
+
+def native_leak_beside_collected_cycles():
+    library = native()
+    gc.disable()
+    for step in steps(examinations=2):
+        cycle = [np.ones(250_000)]
+        cycle.append(cycle)
+        if step % 40 == 0:
+            gc.collect()
+        library.open_session(ctypes.c_long(1_000_000))  # here
+
+
 def until_killed():
     outputs = []  # here
     for _ in steps(examinations=100):
