@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import shutil
 import socket
 import tempfile
 import uuid
@@ -122,7 +123,11 @@ def _perform_there(trial: Trial, search: str, home: Path) -> _Shipped:
     packed = io.BytesIO()
     cancel = _cancellations.setdefault(search, Event())
     if home.parents[1].is_dir():  # this worker shares it, so the trial's writes can stay there
-        return perform(trial, home, cancel), b""
+        attempt = home.with_name(f"{home.name}-{uuid.uuid4().hex[:8]}")  # Dask may try it again
+        provider = perform(trial, attempt, cancel)
+        shutil.rmtree(home, ignore_errors=True)
+        attempt.rename(home)
+        return provider, b""
     with tempfile.TemporaryDirectory(prefix="repro-") as out:
         provider = perform(trial, Path(out), cancel)
         drop_writes(Path(out))
