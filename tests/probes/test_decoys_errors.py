@@ -29,6 +29,7 @@ CASES = {
     "own_full_disk": ("exception", "replay buffer", "file system"),
     "bad_reply_beside_an_empty_file": ("exception", "JSONDecodeError", "is empty"),
     "page_copied_to_a_missing_folder": ("exception", "FileNotFoundError", "HTML"),
+    "check_that_names_no_array": ("shape-mismatch", "`truth` has shape (5,)", "`prior`"),
     "hidden_copy_beside_a_similar_name": ("library-conflict", "`libgrid.so` lacks", "libplot"),
     "source_as_large_as_the_limit": ("disk-full", "A file reached the limit", "first.bin"),
     "own_error_beside_a_size_limit": ("exception", "upload", "RLIMIT_FSIZE"),

@@ -167,6 +167,19 @@ def mask_that_was_moved():
     return batch * mask.to("meta") * torch.ones(4)
 
 
+def check_that_names_no_array():
+    Path("site-packages").mkdir(exist_ok=True)
+    Path("site-packages/scorer.py").write_text(
+        "class Scorer:\n"
+        "    def score(self, guesses, truth, prior):\n"
+        "        if guesses.shape != truth.shape:\n"
+        "            raise ValueError('dimension mismatch')\n"
+    )
+    sys.path.append(os.path.abspath("site-packages"))
+    guesses, truth, prior = np.ones(4), np.ones(5), np.ones(5)
+    __import__("scorer").Scorer().score(guesses, truth, prior)
+
+
 def _load_solver(*libraries):
     """Link a solver that needs `grid_refine` to these libraries, and load it."""
     source = "int grid_refine(); int solve() { return grid_refine(); }"

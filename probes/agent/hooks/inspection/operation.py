@@ -38,13 +38,20 @@ def given(scope: Scope) -> list[Reading]:
         return [reading for reading in scope.readings() if reading.name in names]
     nodes = [node for statement in scope.current_statements() for node in parts(statement)]
     if scope.is_raising:  # a check names what it complains of, or is that object's method
-        return expressions.readings([ast.Name("self", ast.Load()), *nodes], scope)
+        return expressions.readings([ast.Name("self", ast.Load()), *nodes, *_guards(scope)], scope)
     operation = scope.failing_operation()
     if operation is None:
         return _along(_all_traced(nodes, scope), "?")
     if isinstance(operation, ast.Subscript):
         return _of_subscript(operation, scope)
     return _all_traced(_arguments(operation), scope)
+
+
+def _guards(scope: Scope) -> list[ast.expr]:
+    """Returns the condition of the `if` that has the current statement directly in its body."""
+    current = scope.current_statements()
+    branches = [node for node in scope.body() if isinstance(node, ast.If)]
+    return [branch.test for branch in branches if set(branch.body).intersection(current)]
 
 
 def _names_on_line(scope: Scope) -> list[Any]:
