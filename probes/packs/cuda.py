@@ -23,11 +23,7 @@ PACK = Pack(
         Phrase(
             "gpu-hardware", r"CUDA_ERROR_(?:ECC|NVLINK)_UNCORRECTABLE|GPU has fallen off the bus"
         ),
-        Phrase(
-            "gpu-hardware",
-            r"GPU is lost|Invalid access of peer GPU memory over nvlink or a hardware",
-        ),
-        Phrase("gpu-hardware", r"Unable to determine the device handle for GPU"),
+        Phrase("gpu-hardware", r"GPU is lost|Unable to determine the device handle for GPU"),
         Phrase(
             "gpu-assert", r"block: \[[\d,]+\], thread: \[[\d,]+\] Assertion `(?P<check>.*)` failed"
         ),
@@ -89,5 +85,7 @@ PACK = Pack(
             "vague-error",
             r"unspecified launch failure|CUDA error: unknown error|CUDA_ERROR_LAUNCH_FAILED",
         ),
+        # The program's own stray access to a peer's memory gives this too.
+        Phrase("vague-error", r"Invalid access of peer GPU memory over nvlink or a hardware"),
     ),
 )

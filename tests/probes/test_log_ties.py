@@ -38,12 +38,15 @@ THIS_MORNING, OTHER_ZONE = "Mar 03 08:45:00 n1 kernel:", "[Mon Mar  3 05:00:20 2
 STEPS, UNDATED, NAMED = steps(), steps(stamp=""), "SLURM_JOB_ID=5\n" + steps()
 GPU_FAULT = raised("RuntimeError: CUDA error: an illegal memory access was encountered")
 VAGUE, MISTAKE = raised("RuntimeError: CUDA error: unknown error"), raised("KeyError: 'lr'")
+PEER = "RuntimeError: CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error"
 KILLED, KILLED_71 = "Killed\n", "run.sh: line 3:    71 Killed   ./fit\n"
 LIMIT, OOM = "DUE TO TIME LIMIT ", "slurmstepd: error: Detected 1 oom_kill event in StepId={}.0.\n"
 
 # The job's output, the machine's log, and the findings.
 CASES = {
     "an old kill of another program": (STEPS + GPU_FAULT, kill(OLD, "java"), "gpu-illegal-access"),
+    "a stray access to a peer": (STEPS + raised(PEER), "", "exception"),
+    "a failed link": (STEPS + raised(PEER), xid(NOW, 74), "gpu-hardware"),
     "an undated kill": (UNDATED + GPU_FAULT, kill(UPTIME), "gpu-illegal-access"),
     "a kill in the same minute": (STEPS + GPU_FAULT, kill(NOW), "gpu-illegal-access"),
     "an old kill of a Python": (STEPS + KILLED, kill(OLD), "killed"),
