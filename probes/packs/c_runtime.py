@@ -10,6 +10,7 @@ from probes.rules.crash.context import CrashContext
 _ALLOCATOR_FUNCTION = r"\w*(?:alloc|free|munmap_chunk|mremap_chunk|consolidate|tcache)\w*"
 # Intel's and LLVM's runtimes look for each other as they start. GNU's does not.
 _CHECKING_OPENMP = re.compile(r"/lib(iomp5|omp)\b[^/]*\.so[^/]*$")
+_OPENMP_ERROR, _ALREADY_INITIALIZED = re.compile(r"OMP: Error #(\d+)"), "15"
 _IO_ERRORS = ("OSError", "RuntimeError")
 
 PACK = Pack(
@@ -51,6 +52,9 @@ def two_openmp_runtimes(context: CrashContext) -> Claim | None:
     runtimes = list(filter(_CHECKING_OPENMP.search, paths))
     aborting = [path for path in crash.callers if path in runtimes]
     if crash.signal != signal.SIGABRT or len(runtimes) < 2 or not aborting:
+        return None
+    errors = _OPENMP_ERROR.findall(crash.stderr_tail)
+    if errors and errors[-1] != _ALREADY_INITIALIZED:
         return None
     return Claim(
         "library-conflict",

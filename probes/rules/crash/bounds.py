@@ -21,7 +21,7 @@ def view_past_its_base(context: CrashContext) -> Claim | None:
     if address is None:
         return None
     view = best_named(array for array in crash.arrays if _overreaches(array, address, crash))
-    if not view or not view.owner:
+    if not view or not view.owner or context.has_strayed_into(view):
         return None
     start, end = view.owner
     return Claim(
@@ -51,21 +51,34 @@ def _overreaches(view: Array, address: int, crash: Crash) -> bool:
 @rule(CrashContext, 140)
 def index_outside_array(context: CrashContext) -> Claim | None:
     """The faulting instruction, or an array of indices, ties an array to the address."""
-    address, operand = context.address, context.operand
+    address = context.address
     if address is None:
         return None
-    missed = [array for array in context.crash.arrays if not array.low <= address < array.high]
-    bases = (operand.base, operand.index) if operand else ()
-    if based_on := best_named(array for array in missed if array.data in bases):
+    if based_on := _meant(context, context.started_from):
         proof = "The faulting instruction adds its index to that array's own address."
         return _past_array(context, address, based_on, "confirmed", proof)
-    indexed = [array for array in missed if array.indexed_by]
-    if not indexed:
+    indexed = [array for array in context.missed if array.indexed_by]
+    table = _meant(context, indexed)
+    if not table:
         return None
-    table = min(indexed, key=lambda array: not array.in_call)
     # Among many indices, there may be one that leads to the address from any table of the call.
     is_the_only_one = {array.data for array in indexed if array.in_call} == {table.data}
     return _past_array(context, address, table, "confirmed" if is_the_only_one else "likely")
+
+
+def _meant(context: CrashContext, arrays: list[Array]) -> Array | None:
+    """Returns the array that the call was most likely given. Of views that start alike and that no
+    line names, the widest is taken: what lies outside that one lies outside them all."""
+
+    def support(array: Array) -> tuple[bool, bool, bool, int]:
+        return (
+            array.in_call,
+            context.is_on_the_line(array),
+            bool(array.name),
+            array.high - array.low,
+        )
+
+    return max(arrays, key=support, default=None)
 
 
 @rule(CrashContext, 230)

@@ -82,6 +82,31 @@ class CrashContext(Context):
     def array_at(self, address: int) -> Array | None:
         return best_named(array for array in self.crash.arrays if array.low <= address < array.high)
 
+    @cached_property
+    def missed(self) -> list[Array]:
+        """The arrays that the address is outside of, less those that start where one does
+        that the call uses and the address is in."""
+        address, arrays = self.address or 0, self.crash.arrays
+        hit = [array for array in arrays if array.low <= address < array.high]
+        starts = {array.data for array in hit if array.in_call}
+        return [array for array in arrays if array not in hit and array.data not in starts]
+
+    @cached_property
+    def started_from(self) -> list[Array]:
+        """Those of `missed` to whose own address the faulting instruction adds an index."""
+        bases = (self.operand.base, self.operand.index) if self.operand else ()
+        return [array for array in self.missed if array.data in bases]
+
+    def has_strayed_into(self, array: Array | None) -> bool:
+        """Whether an index into another array led to the address, and `array` merely lies there."""
+        return bool(self.started_from) and not (array and array.in_call)
+
+    def is_on_the_line(self, array: Array) -> bool:
+        """Whether a line that the faulting thread is running names the array."""
+        names = re.findall(r"\w+", array.name)
+        lines = " ".join(frame.source for frame in self.crash.thread.python)
+        return bool(names) and names[-1] in re.findall(r"\w+", lines)
+
     def stacks(self) -> list[list[Frame]]:
         """Returns the faulting thread's stack and its starter's, and then those of the threads
         that it may have been working for."""

@@ -18,6 +18,8 @@ _NULL_PAGES, _MAX_FIELD_OFFSET = 65_536, 4096
 _BUS_NO_SUCH_PAGE = 2  # si_code BUS_ADRERR
 # An overrun from a writable neighbour stops within one vector of a read-only mapping's start.
 _MAX_OVERRUN = 64
+# A large block ends in the last page of its mapping.
+_MAX_NEIGHBOURS_GAP = 4096
 _USES = {"execute": "called", "write": "wrote through", "read": "read through"}
 
 
@@ -30,6 +32,8 @@ def null_pointer(context: CrashContext) -> Claim | None:
     address, operand = context.address, context.operand
     is_indexed_null = operand and operand.base == 0 and operand.scale > 1
     if address is None or not (0 <= address < _NULL_PAGES or is_indexed_null):
+        return None
+    if context.started_from:
         return None
     verb = _USES.get(context.crash.access, "used")
     evidence = [f"The address, {address:#x}, is {'null plus an offset' if address else 'null'}."]
@@ -56,7 +60,7 @@ def dangling_array(context: CrashContext) -> Claim | None:
     if address is None or not _is_gone(crash, address):
         return None
     array, release = context.array_at(address), _release_at(crash, address)
-    if array is None:
+    if array is None or context.has_strayed_into(array):
         return None
     subject = f"{described(array)} points to"
     if release and release.start <= array.low < release.end:
@@ -68,8 +72,14 @@ def dangling_array(context: CrashContext) -> Claim | None:
         return _use_after_free(subject, "Nothing is mapped at the array's start any more.", array)
     else:
         return None  # it starts in sound memory, and merely claims too much
-    claim.confidence = "confirmed"
+    if context.is_on_the_line(array) or not _may_be_a_neighbours_overrun(context, address):
+        claim.confidence = "confirmed"
     return claim
+
+
+def _may_be_a_neighbours_overrun(context: CrashContext, address: int) -> bool:
+    used = [array for array in context.missed if array.in_call]
+    return any(0 <= address - array.high < _MAX_NEIGHBOURS_GAP for array in used)
 
 
 @rule(CrashContext, 220)

@@ -48,11 +48,15 @@ def illegal_instruction(context: CrashContext) -> Claim | None:
             "it upstream.",
         )
     needs = ", ".join(instruction.features) if instruction else ""
+    evidence = [f"It belongs to the extension {needs}."] if needs else []
+    may_be_data = not instruction and context.crash.maps and "/" not in context.running_library
+    if may_be_data:
+        evidence.append("The bytes are no known instruction. A stray jump into data faults alike.")
     return Claim(
         "illegal-instruction",
-        "confirmed",
+        "likely" if may_be_data else "confirmed",
         f"{library} ran an instruction that this processor does not have.",
-        [f"It belongs to the extension {needs}."] if needs else [],
+        evidence,
         "Install a build for this processor, or rebuild without -march=native. Clear caches of "
         "compiled code, and unset overrides such as OPENBLAS_CORETYPE.",
         {"needs": needs},

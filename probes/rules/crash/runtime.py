@@ -3,13 +3,15 @@
 import errno
 import re
 import signal
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from probes.analysis.wording import cut, signal_name
 from probes.evidence.crash import Crash
+from probes.evidence.process import NativeFrame
+from probes.evidence.report import Confidence
 from probes.registry.rule import Claim, rule
 from probes.rules.crash.context import CrashContext
-from probes.support.libraries import is_libc, is_system
+from probes.support.libraries import is_interpreter, is_libc, is_ours, is_system
 from probes.support.units import size
 
 # A library that aborts on purpose says why in a line or a short paragraph.
@@ -20,6 +22,7 @@ _ALLOCATOR = re.compile(
     r"^(__GI_)?(__libc_|_int_)?(malloc|calloc|realloc|c?free|memalign|malloc_consolidate)$"
     r"|^(unlink_chunk|tcache_get\w*|sysmalloc|pymalloc_(alloc|free)|_?PyObject_(Malloc|Free))$"
 )
+_ABORT = re.compile(r"(__GI_)?abort\b")
 _TERMINATE = r"^std::terminate|__verbose_terminate_handler|__cxxabiv1::__terminate"
 _THROW = r"^__cxa_(re)?throw|^std::__throw_"
 _SHUTDOWN = re.compile(r"^(Py_FinalizeEx|Py_Exit|__run_exit_handlers|(__GI_)?exit|_dl_fini)$")
@@ -29,12 +32,28 @@ def _last_lines(text: str, count: int = _LAST_LINES) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()][-count:]
 
 
+def _aborter(crash: Crash) -> NativeFrame | None:
+    """Returns the frame that called abort(), if the native stack shows it. Words on standard error
+    may be old, or a child's, so they count only if that frame could have said them."""
+    frames = dropwhile(lambda frame: not _ABORT.match(frame.symbol), crash.thread.native)
+    return next((frame for frame in frames if not _ABORT.match(frame.symbol)), None)
+
+
+def _interpreters_last_words(crash: Crash) -> str:
+    """Returns the end of standard error, unless something other than Python ended the process."""
+    if not crash.thread.native:
+        return crash.stderr_tail
+    aborter = _aborter(crash)
+    return crash.stderr_tail if aborter and is_interpreter(aborter.library) else ""
+
+
 @rule(CrashContext, 20)
 def thread_at_exit(context: CrashContext) -> Claim | None:
     """Another thread failed in native code while the main one was tearing the process down."""
     crash = context.crash
     is_confirmed = True
-    if context.registry.find_message(crash.stderr_tail, "daemon-at-exit"):
+    has_said_so = context.registry.find_message(_interpreters_last_words(crash), "daemon-at-exit")
+    if has_said_so and (_is_exiting(crash) or not crash.thread.native):
         proof = "The interpreter could not take a lock that a daemon thread still held."
     elif crash.tid == crash.process.pid or not _is_exiting(crash):
         return None
@@ -64,8 +83,10 @@ def _is_exiting(crash: Crash) -> bool:
 @rule(CrashContext, 30)
 def heap_corruption(context: CrashContext) -> Claim | None:
     """The allocator found its own records damaged, or faulted on them."""
-    crash = context.crash
-    printed = f"{crash.abort_message}\n{crash.stderr_tail[-_LAST_CHARACTERS:]}"
+    crash, aborter = context.crash, _aborter(context.crash)
+    printed = crash.abort_message
+    if not printed and (not aborter or is_libc(aborter.library) or is_ours(aborter.library)):
+        printed = crash.stderr_tail[-_LAST_CHARACTERS:]
     double_free = context.registry.find_message(printed, "double-free")
     complaint = double_free or context.registry.find_message(printed, "heap-damaged")
     if crash.signal == signal.SIGABRT and complaint:
@@ -108,9 +129,12 @@ def _is_in_allocator(crash: Crash) -> bool:
 def cxx_terminate(context: CrashContext) -> Claim | None:
     printed = context.crash.stderr_tail
     message = context.registry.find_message(printed, "cxx-terminate")
-    if context.crash.signal != signal.SIGABRT or not (message or _is_terminating(context)):
+    is_shown, aborter = _is_terminating(context), _aborter(context.crash)
+    # A library with a stripped runtime of its own has no name for the frame that aborts.
+    may_have_said_it = not aborter or (aborter.symbol == "???" and not is_libc(aborter.library))
+    if context.crash.signal != signal.SIGABRT or not (is_shown or (message and may_have_said_it)):
         return None
-    thrown = context.registry.find_message(printed, "cxx-exception")
+    thrown = _last_thrown(context)
     kind, what = (thrown[1], (thrown["what"] or "").strip()) if thrown else ("", "")
     evidence = ["The C++ runtime called std::terminate, which aborts the process."]
     if kind:
@@ -134,7 +158,15 @@ def cxx_terminate(context: CrashContext) -> Claim | None:
     if kind == "std::bad_alloc":
         advice = "An allocation failed: use less memory, or raise the limit."
     facts = {"exception": kind, "message": what}
-    return Claim("cxx-terminate", "confirmed", summary, evidence, advice, facts)
+    confidence: Confidence = "confirmed" if is_shown or not aborter else "likely"
+    return Claim("cxx-terminate", confidence, summary, evidence, advice, facts)
+
+
+def _last_thrown(context: CrashContext) -> re.Match[str] | None:
+    printed, last = context.crash.stderr_tail, None
+    while thrown := context.registry.find_message(printed, "cxx-exception"):
+        printed, last = printed[thrown.end() :], thrown
+    return last
 
 
 def _is_terminating(context: CrashContext) -> bool:
@@ -148,7 +180,8 @@ def _is_terminating(context: CrashContext) -> bool:
 @rule(CrashContext, 50)
 def aborted_for_memory(context: CrashContext) -> Claim | None:
     """A library that aborts when it gets no memory, and says so."""
-    crash, lines = context.crash, _last_lines(context.crash.stderr_tail, _LAST_LINES + 1)
+    crash = context.crash
+    lines = _last_lines(crash.abort_message or crash.stderr_tail, _LAST_LINES + 1)
     said = [line for line in lines if context.registry.find_message(line, "no-memory")]
     if crash.signal != signal.SIGABRT or not said:
         return None
@@ -171,7 +204,7 @@ def aborted_for_memory(context: CrashContext) -> Claim | None:
 def native_crash(context: CrashContext) -> Claim:
     """No cause is shown, so this claims only the symptom."""
     crash, evidence = context.crash, []
-    fatal = context.registry.find_message(crash.stderr_tail, "fatal-error")
+    fatal = context.registry.find_message(_interpreters_last_words(crash), "fatal-error")
     if message := crash.abort_message or (fatal and fatal[0]):
         evidence.append(f'Its last message was "{message}".')
     elif crash.signal == signal.SIGABRT:

@@ -15,6 +15,8 @@ _MAX_BELOW_POINTER, _MAX_ABOVE_POINTER = 65_536, 4096
 _MAX_FRAME = 1 << 32
 # Ordinary call chains repeat a frame a few times too.
 _MIN_RECURSION = 16
+# One turn of a recursion in Python takes a few kB of native stack at most.
+_MAX_BYTES_A_TURN = 16_384
 _MAX_SYMBOLS_SHOWN = 5
 
 
@@ -22,6 +24,8 @@ _MAX_SYMBOLS_SHOWN = 5
 def stack_overflow(context: CrashContext) -> Claim | None:
     crash = context.crash
     if context.address is None or not _is_past_stack(crash, context.address):
+        return None
+    if context.started_from:
         return None
     stack = f"{size(crash.stack_size)} stack" if crash.stack_size else "stack"
     evidence = [f"The fault is at the stack pointer, past the end of the thread's {stack}."]
@@ -31,7 +35,8 @@ def stack_overflow(context: CrashContext) -> Claim | None:
         turn = ", ".join(names[:_MAX_SYMBOLS_SHOWN]) or library_name(native[0].library)
         evidence.append(f"Native frames repeat {native[0].repeats:,} times: {turn}.")
         how = f"through deep recursion {how}"
-    if python := _deepest_recursion(crash.thread.python):
+    python = _deepest_recursion(crash.thread.python)
+    if python and python[0].repeats * _MAX_BYTES_A_TURN >= crash.stack_size:
         evidence.append(f"Python's {python[0].function} repeats {python[0].repeats:,} times.")
         how = f"through deep recursion of {python[0].function}"
     return Claim(

@@ -115,3 +115,46 @@ void take_slowly(long size, int count, int microseconds) {
     }
     for (int i = 0; i < count; i++) free(blocks[i]);
 }
+
+void store(double *values, long index) { values[index] = 1; }
+
+void add_rows(const double *first, const double *second, const int64_t *ids, double *sum) {
+    const double *volatile rows[] = {first + ids[0], second + ids[1], first, second};
+    *sum = *rows[0] + *rows[1];
+}
+
+void insist_on_memory(void) {
+    if (malloc((size_t)1 << 60)) return;
+    fputs("table: out of memory\n", stderr);
+    abort();
+}
+
+void assert_after_a_smaller_try(void) {
+    extern void __assert_fail(const char *, const char *, unsigned, const char *);
+    fputs("table: out of memory, trying a smaller one\n", stderr);
+    if (!malloc((size_t)1 << 60)) __assert_fail("rank > 0", "faulty.c", 1, "fit");
+}
+
+char *stack_end(void) {
+    pthread_attr_t attributes;
+    void *end;
+    size_t size;
+    extern int pthread_getattr_np(pthread_t, pthread_attr_t *);
+    pthread_getattr_np(pthread_self(), &attributes);
+    pthread_attr_getstack(&attributes, &end, &size);
+    return end;
+}
+
+static void *stand_by(void *unused) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    for (;;) pthread_mutex_lock(&mutex);
+}
+void start_helper(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, stand_by, NULL);
+}
+
+void lock_twice(void) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    for (;;) pthread_mutex_lock(&mutex);
+}
