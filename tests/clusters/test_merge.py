@@ -11,12 +11,15 @@ import pytest
 from msgspec.structs import replace
 
 from probes import registry
+from probes.analysis.ranks import Job
 from probes.api import UserError, load_report
 from probes.diagnose import diagnose
 from probes.evidence.hang import Activity, ProcessSnapshot, StallCheck
-from probes.evidence.process import Process, Thread
-from probes.evidence.ranks import Host
+from probes.evidence.process import Process, ProcessExit, Thread
+from probes.evidence.ranks import Collective, Host
 from probes.registry.rule import Rule
+from probes.rules.cluster import absence, desync
+from probes.rules.cluster.context import JobContext
 from probes.rules.crash.context import CrashContext
 from probes.store.folder import read_evidence
 
@@ -187,6 +190,38 @@ def test_two_jobs_in_one_folder_are_refused(copy, tmp_path):
 def test_runs_that_are_no_job_are_refused():
     with pytest.raises(UserError, match="several runs: give one of them"):
         load_report(HERE.parent / "probes" / "stored")
+
+
+def test_calls_that_differed_and_did_no_harm_do_not_hide_a_failure():
+    parts = {path.name: read_evidence(path) for path in (HERE / "recorded" / "raises").iterdir()}
+    for part in parts.values():
+        (rank,) = part.host.ranks
+        dtype = "Int" if rank.number == 0 else "Float"
+        rank.collectives[:0] = [
+            Collective("setup", 1, "broadcast", [[4]], [dtype]),
+            *(Collective("setup", number, "barrier") for number in (2, 3, 4)),
+        ]
+    context = JobContext(next(iter(parts.values())), Job(parts))
+    assert desync.different_collectives.check(context) is None
+    for rank in context.job.ranks:
+        rank.record.collectives[3].is_pending = True
+    assert desync.different_collectives.check(context).confidence == "confirmed"
+
+
+@pytest.mark.parametrize(
+    ("statuses", "expected"),
+    [({2: 3}, ("confirmed", [2])), ({0: 1, 1: 1, 2: 3, 3: 1}, ("likely", [2]))],
+)
+def test_ranks_that_exit_in_silence_after_losing_a_peer_are_not_blamed(statuses, expected):
+    parts = {path.name: read_evidence(path) for path in (HERE / "recorded" / "raises").iterdir()}
+    for part in parts.values():
+        (rank,) = part.host.ranks
+        rank.collectives, part.output = [], ""
+        if rank.number in statuses:
+            part.uncaught = []
+            part.exits = [ProcessExit(Process(rank.pid), 1.0, code=statuses[rank.number])]
+    claim = absence.exited_with_status.check(JobContext(next(iter(parts.values())), Job(parts)))
+    assert (claim.confidence, claim.facts["blamed_ranks"]) == expected
 
 
 def test_a_hosts_name_stays_text(copy, repro):

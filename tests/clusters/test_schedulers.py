@@ -1,9 +1,11 @@
 """A real job that is told to stop, with a stand-in for its scheduler."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -28,7 +30,7 @@ def stop_under_slurm(start_repro, tmp_path):
         watcher = start_repro("run", "--out", "out", "--", *JOB, env=env)
         watcher.stdout.readline()
         watcher.send_signal(signal.SIGTERM)
-        assert watcher.wait(60) == 143
+        assert watcher.wait(60) == -signal.SIGTERM
         return api.load_report(tmp_path / "out")
 
     return stop
@@ -75,6 +77,21 @@ def with_termination_log(path):
     """Returns the command line, told that the file is elsewhere."""
     code = f"import probes.packs.schedulers as s; s.TERMINATION_LOG = {str(path)!r}"
     return [sys.executable, "-P", "-c", f"{code}; import repro.cli; repro.cli.run()"]
+
+
+@pytest.mark.parametrize(
+    ("array", "expected"),
+    [({}, "7"), ({"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "0"}, "7_0")],
+)
+def test_the_manuals_script_requeues_only_its_own_task(tmp_path, array, expected):
+    manual = (Path(__file__).parents[2] / "docs" / "clusters.md").read_text()
+    script = re.search(r"```sh\n(#!.*?)```", manual, re.S)[1]
+    stand_ins = 'srun() { false; }; repro() { true; }; scontrol() { echo "$@"; }\n'
+    env = {"PATH": os.defpath, "SLURM_JOB_ID": "7"} | array
+    ran = subprocess.run(
+        ["bash", "-c", stand_ins + script], env=env, capture_output=True, text=True
+    )
+    assert ran.stdout == f"requeue {expected}\n"
 
 
 def test_a_pod_that_is_stopped_leaves_its_headline(start, tmp_path):

@@ -1,5 +1,7 @@
 """The ranks wait for one that never came, is slow, or has gone without a word."""
 
+from collections import Counter
+
 from probes.analysis.ranks import HELD_UP, Job, RankView, Role, words_of
 from probes.analysis.wording import capital, headline, listed
 from probes.registry.rule import Claim, rule
@@ -23,19 +25,27 @@ _EVERY_HOST = "Run every host under `repro run`, and put all their folders toget
 @rule(JobContext, 45)
 def exited_with_status(context: JobContext) -> Claim | None:
     """Where a rank's failure has an exception or a signal, its own host's rules say more."""
-    failed = [rank for rank in context.job.with_role(Role.FAILED) if rank.status]
-    if not failed:
+    exited = [rank for rank in context.job.with_role(Role.FAILED) if rank.status]
+    if not exited:
         return None
-    first = failed[0]
+    # Those that exit because they lost a peer are the many, and all have one status.
+    counts = Counter(rank.status for rank in exited)
+    first = min(exited, key=lambda rank: counts[rank.status])
+    failed = [rank for rank in exited if rank.status == first.status]
+    rivals = [rank for rank in exited if rank.status != first.status]
     claim = Claim(
         "dead-worker",
-        "confirmed",
+        "likely" if rivals else "confirmed",
         f"{capital(context.who(failed))} chose to exit with status {first.status}.",
         [],
         "Look in its output and its code for a call of exit(), or an error that is caught.",
         blame_ranks(failed) | {"status": first.status},
         stacks=[first.record.stack, *context.stacks_of_waiters()],
     )
+    if rivals:
+        claim.evidence.append(
+            f"So did {context.who(rivals)}, with another status. Nothing shows which was first."
+        )
     if (printed := first.host.printed_failure) and not words_of(printed):
         error = printed.chain[0]
         claim.evidence.append(f"The last traceback in its host's output is of {headline(error)}")

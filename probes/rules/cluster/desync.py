@@ -13,19 +13,25 @@ from probes.rules.logs.ranks import SAME_CALLS
 _MAX_CALLS_NAMED = 3
 # The others, such as a gather of uneven pieces, may rightly differ in size from rank to rank.
 _SAME_SIZE_EVERYWHERE = ("all_reduce", "broadcast", "reduce")
+# Ranks that are one call apart may agree once or twice more by chance.
+_CALLS_IN_STEP = 3
 
 Call = tuple[RankView, Collective]
+_Number = tuple[int, str]
+_Calls = dict[_Number, dict[object, list[Call]]]
 
 
 @rule(JobContext, 10)
 def different_collectives(context: JobContext) -> Claim | None:
     """Two ranks' records disagree on what the collective of one number was."""
-    calls: dict[tuple[int, str], dict[object, list[Call]]] = {}
+    calls: _Calls = {}
     for rank in context.job.ranks:
         latest = {(entry.sequence, entry.group): entry for entry in rank.record.collectives}
         for number, entry in latest.items():
             calls.setdefault(number, {}).setdefault(_signature(entry), []).append((rank, entry))
     disputed = [number for number, kinds in calls.items() if len(kinds) > 1]
+    if context.job.with_role(Role.FAILED, Role.ELSEWHERE):
+        disputed = [number for number in disputed if not _did_no_harm(number, calls)]
     if not disputed or not context.job.with_role(*HELD_UP):
         return None
     sequence, group = min(disputed)
@@ -44,6 +50,18 @@ def different_collectives(context: JobContext) -> Claim | None:
     claim.stacks += [sides[side][0][1].frames for side in order]
     claim.facts |= {"sequence": sequence, "group": group}
     return claim
+
+
+def _did_no_harm(number: _Number, calls: _Calls) -> bool:
+    """Whether all went on in step after calls that differed. Some may, such as a broadcast of the
+    same bytes under two types."""
+    sequence, group = number
+    for later in range(sequence + 1, sequence + 1 + _CALLS_IN_STEP):
+        sides = list(calls.get((later, group), {}).values())
+        has_all = len(sides) == 1 and len(sides[0]) >= sum(map(len, calls[number].values()))
+        if not has_all or any(entry.is_pending for _, entry in sides[0]):
+            return False
+    return True
 
 
 def _signature(entry: Collective) -> object:
