@@ -43,6 +43,8 @@ class ClassifiedThread:
     state: ThreadState
     is_work: bool = False
     """It does the job's work, or could end the wait of a thread that does."""
+    is_awaited: bool = False
+    """It is work for a better reason than that it computes: it is a main thread, or ends a wait."""
     is_set_aside: bool = False
     """It is IDLE only because none of the work waits for it."""
 
@@ -233,7 +235,8 @@ def _is_idle_native_thread(activity: Activity, call: Call, snapshot: ProcessSnap
 
 def _waits_on_the_outside(call: Call, snapshot: ProcessSnapshot, ends: _OpenEnds) -> bool:
     if call.kind == "file-lock":
-        return call.file not in ends.locked
+        outsiders = [lock.path for lock in snapshot.file_locks if not lock.in_job]
+        return call.file not in ends.locked or call.file in outsiders
     awaited = [descriptor for descriptor in snapshot.descriptors if descriptor.fd in call.fds]
     return call.kind == "other" or call.outside or not all(map(ends.holds_other_end, awaited))
 

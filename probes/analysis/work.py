@@ -28,7 +28,7 @@ def threads_of(check: StallCheck) -> list[ClassifiedThread]:
         if waiter.state in STUCK:
             work += [other for other in _wakers(waiter, threads) if other not in work]
     for thread in work:
-        thread.is_work = True
+        thread.is_work = thread.is_awaited = True
 
     others = [thread for thread in threads if not thread.is_work and thread.state not in STUCK]
     has_load = sum(thread.activity.busy for thread in others) > MAX_HOUSEKEEPING_LOAD

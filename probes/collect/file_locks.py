@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 # A line of /proc/locks, with the holder's pid and the inode. A waiter's line has an arrow more.
 _HELD_LOCK = re.compile(r"^\d+: (?:FLOCK|POSIX|OFDLCK) +\S+ +\S+ +(-?\d+) \w+:\w+:(\d+) ", re.M)
+# The lock, its taker and its range, and then the waiters that the kernel lists under it.
+_CONTESTED_LOCK = re.compile(r"^\d+: (\w+ +\S+ +\S+ +(-?\d+) .*)\n((?:\d+: +-> .*\n)+)", re.M)
 # The sleep between two tries may be in a helper or a generator of the loop that tries.
 _MAX_POLLING_FRAMES = 3
 
@@ -28,7 +30,9 @@ def add_file_locks(snapshot: ProcessSnapshot, job: Container[int]) -> None:
         elif _sleeps_between_tries(activity):
             activity.wants_file = _polled_file(snapshot, activity.stack.tid)
     for path in sorted({activity.wants_file for activity in snapshot.threads} - {""}):
-        holder = _holder(path, snapshot.process.pid)
+        holder = _blocker(path, snapshot.process.pid)
+        if holder is None:
+            holder = _holder(path, snapshot.process.pid)
         command = redact_command(procfs.command(holder))
         snapshot.file_locks.append(FileLock(path, holder, command, holder in job))
 
@@ -79,6 +83,23 @@ def _named_paths(pid: int, tid: int, holders: set[int]) -> Iterator[str]:
             continue
         for holder in holders:
             yield from (file for file in descriptors.locked_files(holder) if file.startswith(path))
+
+
+def _blocker(path: str, waiter: int) -> int | None:
+    """Returns the holder of the very lock behind which the kernel has queued a process, or None if
+    it lists none. Others may hold other bytes of the file. 0 is a holder out of sight."""
+    queued = re.compile(rf" (?:{waiter}|-1) \w+:\w+:{_inode(path)} ")
+    for lock, taker, waiters in _CONTESTED_LOCK.findall(procfs.read("locks")):
+        if not queued.search(waiters):
+            continue
+        if lock.startswith("POSIX"):
+            return max(int(taker), 0)
+        # The other kinds go with the descriptor, which a child inherits.
+        opened = descriptors.openers({path})
+        holders = [pid for pid, fd, _ in opened if lock in procfs.read(f"{pid}/fdinfo/{fd}")]
+        if holders:
+            return min(holders, key=lambda pid: (pid != int(taker), pid == waiter))
+    return None
 
 
 def _holder(path: str, waiter: int) -> int:

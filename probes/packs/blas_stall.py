@@ -6,7 +6,7 @@ from probes.analysis.threads import MAY_BE_WORKING, ClassifiedThread, ThreadStat
 from probes.analysis.waits import awaited, native_call, routine
 from probes.analysis.wording import dimensions
 from probes.evidence.hang import BUSY
-from probes.evidence.process import Frame
+from probes.evidence.process import Blas, Frame
 from probes.packs.blas import BLAS
 from probes.registry.rule import Claim, rule
 from probes.rules.hang.context import HangContext, wait
@@ -81,13 +81,21 @@ def _explain(
         },
         stacks=[caller.frames, stuck.frames],
     )
-    if trigger := _no_buffer(context, stuck, inside) or _fork(context, stuck, inside):
+    beside = [thread for thread in inside if thread.pid == stuck.pid]
+    trigger = _no_buffer(context, stuck, beside)
+    if not trigger and (not blas or _shuts_down_at_a_fork(blas)):
+        trigger = _fork(context, stuck, beside)
+    if trigger:
         claim.confidence, claim.advice = "confirmed", trigger.advice
         claim.summary = f"{claim.summary.removesuffix('.')}: {trigger.reason}."
         claim.evidence.append(trigger.proof)
         claim.stacks.append(trigger.stack)
     claim.stacks += [thread.frames for thread in context.waiters if thread.is_main]
     return claim
+
+
+def _shuts_down_at_a_fork(blas: Blas) -> bool:
+    return blas.vendor == "openblas" and blas.threading not in ("openmp", "sequential")
 
 
 def _proof_of_spinning(thread: ClassifiedThread) -> list[str]:
@@ -137,13 +145,16 @@ def _fork(
 
 
 def _fork_during_call(context: HangContext, stuck: ClassifiedThread) -> list[Frame] | None:
-    """Returns the stack of the latest fork at which the thread already stood where it does now."""
-    for exit in reversed(context.evidence.exits):
-        fork = exit.process.fork
-        if not fork or exit.process.parent != stuck.pid:
-            continue
-        for thread in fork.others:
-            is_same_line = thread.python and thread.python[0].location == stuck.frames[0].location
-            if is_same_line and thread.tid in (0, stuck.tid):
-                return fork.frames
+    """Returns the stack of the latest fork, if the thread already stood then where it does now. One
+    that has been seen elsewhere since a fork came back from the call that it was in."""
+    children = [exit.process for exit in context.evidence.exits]
+    children += [snapshot.process for snapshot in context.check.processes]
+    forks = [child.fork for child in children if child.fork and child.parent == stuck.pid]
+    latest = max(forks, key=lambda fork: fork.time, default=None)
+    if not latest:
+        return None
+    for thread in latest.others:
+        is_same_line = thread.python and thread.python[0].location == stuck.frames[0].location
+        if is_same_line and thread.tid in (0, stuck.tid):
+            return latest.frames
     return None

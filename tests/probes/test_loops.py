@@ -179,6 +179,7 @@ def test_in_other_settings(run, scenario, name, layout, reason):
     finding = run(scenario("loops", name, layout), timeout=None, **KILL).findings[0]
     assert (finding.cause, finding.facts["reason"]) == ("busy-loop", reason)
     assert finding.facts.get("sample_index") == (2 if name == "in_a_data_loader" else None)
+    assert not any(line.startswith("Nothing shows that the rest") for line in finding.evidence)
 
 
 @stress

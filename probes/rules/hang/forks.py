@@ -1,10 +1,11 @@
 """fork-unsafe: a forked child waits for a thread that fork did not copy."""
 
+import re
 from collections.abc import Iterator
 from itertools import dropwhile
 
 from probes.analysis.threads import ClassifiedThread, ThreadState
-from probes.analysis.waits import awaited, library_frame
+from probes.analysis.waits import awaited, library_frame, native_call
 from probes.analysis.wording import listed
 from probes.evidence.hang import ProcessSnapshot
 from probes.evidence.process import Frame, Thread
@@ -13,6 +14,7 @@ from probes.rules.hang.context import HangContext, wait
 from probes.support.libraries import library_name
 
 _MAX_SUSPECTS_NAMED = 3
+_MUTEX = re.compile(r"pthread_mutex_lock|omp_set_(nest_)?lock|GOMP_critical")
 _ADVICE = (
     "Start workers with the 'spawn' or 'forkserver' method, or fork before any thread or parallel "
     "library has been used."
@@ -26,7 +28,7 @@ def pool_lost_in_fork(context: HangContext) -> Claim | None:
         frame = library_frame(child)
         if not frame or not frame.library or _pool_size(child.snapshot, frame.library):
             continue
-        in_parent = _pool_size(_parent(context, child), frame.library)
+        in_parent = _pool_size(_parent(context, child), frame.library, before=child.pid)
         known = context.registry.native_library(frame.library)
         if not in_parent and not (known and known.always_has_pool):
             continue
@@ -39,7 +41,7 @@ def pool_lost_in_fork(context: HangContext) -> Claim | None:
             )
         claim = Claim(
             "fork-unsafe",
-            "confirmed" if in_parent else "likely",
+            "confirmed" if in_parent and not _waits_for_a_mutex(child) else "likely",
             f"The job forked while its {pool} thread pool was live, and the child waits for pool "
             "threads that do not exist in it.",
             evidence,
@@ -95,10 +97,25 @@ def _parent(context: HangContext, child: ClassifiedThread) -> ProcessSnapshot | 
     return threads[0].snapshot if threads else None
 
 
-def _pool_size(snapshot: ProcessSnapshot | None, library: str) -> int:
-    """Returns how many of a process's threads are in a library and run no Python."""
+def _waits_for_a_mutex(child: ClassifiedThread) -> bool:
+    """Any thread may hold one, even the child itself. A pool is awaited in other ways."""
+    return any(_MUTEX.search(frame.symbol) for frame in native_call(child))
+
+
+def _is_older(tid: int, other: int, parent: int) -> bool:
+    """Threads and processes take their ids from one counter, which may have wrapped."""
+    return (tid < parent, tid) < (other < parent, other)
+
+
+def _pool_size(snapshot: ProcessSnapshot | None, library: str, before: int = 0) -> int:
+    """Returns how many of a process's threads are in a library and run no Python. With `before`,
+    only those count that were started before that process was."""
+    if not snapshot:
+        return 0
     count = 0
-    for activity in snapshot.threads if snapshot else ():
+    for activity in snapshot.threads:
+        if before and not _is_older(activity.stack.tid, before, snapshot.process.pid):
+            continue
         libraries = [frame.library for frame in activity.stack.native]
         if library in libraries and not activity.stack.python:
             count += 1

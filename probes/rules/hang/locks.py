@@ -4,6 +4,7 @@ from probes.analysis.threads import ClassifiedThread, ThreadState
 from probes.analysis.waits import awaited, known_wait
 from probes.analysis.wording import capital, listed, short
 from probes.evidence.hang import Lock
+from probes.evidence.report import Confidence
 from probes.registry.rule import Claim, rule
 from probes.rules.hang.context import MAX_THREADS_LISTED, HangContext, wait
 
@@ -16,6 +17,8 @@ def lock_cycle(context: HangContext) -> Claim | None:
     blocked = [thread for thread in context.waiters if thread.state is ThreadState.BLOCKED]
     for start in blocked:
         cycle = _cycle_from(start, blocked)
+        if cycle == [start] and _may_be_another_threads(context, start, start):
+            continue
         if cycle and (context.is_at_a_standstill or not any(map(_may_be_released, cycle))):
             cycle.sort(key=lambda thread: [(frame.file, frame.line) for frame in thread.frames])
             return _explain_cycle(context, cycle)
@@ -44,23 +47,31 @@ def _held_lock(holder: ClassifiedThread, wanted: Lock) -> Lock | None:
 def _holder(waiter: ClassifiedThread, others: list[ClassifiedThread]) -> ClassifiedThread | None:
     """Returns the thread that has the lock which `waiter` wants, or whose end it waits for."""
     wanted, call = waiter.activity.wants, waiter.activity.call
-    for other in others:
-        if wanted and _held_lock(other, wanted):
-            return other
-        if not wanted and other.tid in (waiter.activity.joins, call and call.child):
-            return other
-        if call and other.is_main and call.file in other.snapshot.locked_files:
-            is_asking_too = other.activity.call and other.activity.call.file == call.file
-            if other is waiter or not is_asking_too:
-                return other
-    return None
+    if wanted:
+        return next((other for other in others if _held_lock(other, wanted)), None)
+    ends = [waiter.activity.joins, call.child if call else 0]
+    for lock in waiter.snapshot.file_locks:
+        if call and lock.path == call.file:
+            ends.append(lock.holder_pid)  # which is the id of its main thread too
+    return next((other for other in others if other.tid in ends), None)
+
+
+def _may_be_another_threads(
+    context: HangContext, waiter: ClassifiedThread, holder: ClassifiedThread
+) -> bool:
+    """The kernel tells which process has a lock on a file, and not which of its threads took it."""
+    beside = [other for other in context.waiters if other.pid == holder.pid and other is not holder]
+    return bool(waiter.activity.wants_file) and any(map(context.runs_own_code, beside))
 
 
 def _explain_cycle(context: HangContext, cycle: list[ClassifiedThread]) -> Claim:
     evidence, waits, locks, taken_at = [], [], [], []
+    confidence: Confidence = "confirmed"
     for waiter in cycle:
         holder, wanted = _holder(waiter, cycle), waiter.activity.wants
         assert holder
+        if _may_be_another_threads(context, waiter, holder):
+            confidence = "likely"
         sentence = context.describe(waiter)
         if wanted and (held := _held_lock(holder, wanted)):
             locks.append(wanted.name)
@@ -79,7 +90,7 @@ def _explain_cycle(context: HangContext, cycle: list[ClassifiedThread]) -> Claim
         advice = "Take the locks in one order everywhere, and hold none while waiting for a worker."
     facts = {"locks": locks, "waits": waits}
     stacks = [thread.frames for thread in cycle]
-    return Claim("lock-cycle", "confirmed", summary, evidence, advice, facts, taken_at, stacks)
+    return Claim("lock-cycle", confidence, summary, evidence, advice, facts, taken_at, stacks)
 
 
 @rule(HangContext, 80)

@@ -28,7 +28,7 @@ def busy_loop(context: HangContext) -> Claim | None:
         return None
     if any(_may_be_interrupted(context, thread) for thread in looping):
         return None
-    looping.sort(key=context.distance_from_blame)
+    looping.sort(key=lambda thread: (not thread.is_awaited, context.distance_from_blame(thread)))
     return _claim(context, looping, loops[looping[0].tid])
 
 
@@ -44,6 +44,8 @@ def _claim(context: HangContext, looping: list[ClassifiedThread], loop: Loop) ->
     first, *other_exits = sorted(loop.exits, key=lambda exit: _REASONS.index(exit.reason))
     evidence = [f"Another exit is shut too: {_sentence(exit)}." for exit in other_exits]
     evidence.append(_basis(loop))
+    if not thread.is_awaited:
+        evidence.append("Nothing shows that the rest of the job waits for this thread.")
     if alike:
         evidence.append(f"Also in a loop that can't end: {listed(map(context.name, alike))}.")
     facts: dict[str, object] = {
@@ -59,7 +61,7 @@ def _claim(context: HangContext, looping: list[ClassifiedThread], loop: Loop) ->
         stacks.append(thread.frames)  # by which the context finds the sample to name
     return Claim(
         "busy-loop",
-        "confirmed" if loop.deduced and not loop.shared else "likely",
+        "confirmed" if loop.deduced and not loop.shared and thread.is_awaited else "likely",
         f"{capital(context.name(thread))} can't leave the loop at {short(loop.location)}: "
         f"{_sentence(first)}.",
         evidence,

@@ -2,12 +2,13 @@
 
 from probes.analysis.threads import ClassifiedThread, ThreadState
 from probes.analysis.waits import awaited
-from probes.analysis.wording import capital
+from probes.analysis.wording import capital, listed
 from probes.evidence.hang import Descriptor
 from probes.registry.rule import Claim, rule
-from probes.rules.hang.context import HangContext, wait
+from probes.rules.hang.context import MAX_THREADS_LISTED, HangContext, wait
 
 _QUEUE = "a queue"
+_STANDARD_INPUT = 0
 _STREAMS = {1: "its standard output", 2: "its standard error"}
 
 
@@ -16,14 +17,21 @@ def pipe_full(context: HangContext) -> Claim | None:
     """A writer sleeps on a pipe whose other end belongs to the job, and nobody there reads."""
     for writer in context.threads if context.is_held_up else ():
         pipe = _awaited_pipe(writer)
-        reader = pipe and _reader(context, writer, pipe)
-        if not pipe or not reader:
+        readers = _readers(context, writer, pipe) if pipe else []
+        if not pipe or not readers:
             continue
+        reader, *rivals = readers
         # A timer anywhere but beside the writer may yet set a reader going.
         others = {thread.pid for thread in context.threads} - {writer.pid}
         if all(map(context.is_stuck, {*others, reader.pid})):
             is_queue = writer.is_in("queue-feeder")
-            return _explain(context, writer, reader, is_queue, _STREAMS.get(pipe.fd, "a pipe"))
+            claim = _explain(context, writer, reader, is_queue, _STREAMS.get(pipe.fd, "a pipe"))
+            if rivals:
+                names = listed(map(context.name, rivals[:MAX_THREADS_LISTED]))
+                claim.evidence.append(f"The reader may instead be meant to be {names}.")
+            else:
+                claim.confidence = "confirmed"
+            return claim
     return None
 
 
@@ -44,18 +52,34 @@ def _awaited_pipe(writer: ClassifiedThread) -> Descriptor | None:
     return next((held for held in writer.snapshot.descriptors if held.fd in call.fds), None)
 
 
-def _reader(
+def _readers(
     context: HangContext, writer: ClassifiedThread, pipe: Descriptor
-) -> ClassifiedThread | None:
-    """Returns the main thread of a process that holds the other end. A fork leaves the writer a
-    copy of that end, so its parent comes first and its own process last."""
-    holders = []
+) -> list[ClassifiedThread]:
+    """Returns the main threads of the processes that may be meant to read, the likeliest first. A
+    fork leaves the writer a copy of their end, so its parent comes first and its own process
+    last."""
+    holders: dict[ClassifiedThread, int] = {}
     for thread in context.threads:
-        readable = [held.target for held in thread.snapshot.descriptors if held.readable]
-        if thread.is_main and (pipe.peer or pipe.target) in readable:
-            holders.append(thread)
+        for held in thread.snapshot.descriptors if thread.is_main else ():
+            if held.readable and held.target == (pipe.peer or pipe.target):
+                holders.setdefault(thread, held.fd)
     parent = writer.snapshot.process.parent
-    return min(holders, key=lambda held: (held.pid == writer.pid, held.pid != parent), default=None)
+    order = sorted(holders, key=lambda held: (held.pid == writer.pid, held.pid != parent))
+    as_input = [holder for holder in order if holders[holder] == _STANDARD_INPUT]
+    if as_input:
+        return as_input[:1]
+    return order[:1] + [holder for holder in order[1:] if _may_read(context, holder, writer)]
+
+
+def _may_read(context: HangContext, holder: ClassifiedThread, writer: ClassifiedThread) -> bool:
+    """Whether a process with the reading end is neither one more writer nor a library's helper."""
+    for thread in context.in_process(holder.pid):
+        if thread.call_kind == "write" or thread.is_in("queue-feeder", "queue-put"):
+            return False
+    own, writers = holder.snapshot.process.fork, writer.snapshot.process.fork
+    if holder.is_in("queue-get") and own and writers and own.frames == writers.frames:
+        return False  # it was started as the writer was, and has had no task yet
+    return context.user_code.is_in(holder.own_frames)
 
 
 def _explain(
@@ -88,7 +112,7 @@ def _explain(
     )
     return Claim(
         "pipe-full",
-        "confirmed" if writer.call_kind == "write" else "likely",
+        "likely",
         summary,
         evidence,
         "Empty the queue before joining the worker that fills it." if is_queue else advice,

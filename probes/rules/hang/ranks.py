@@ -2,6 +2,7 @@
 
 from probes.analysis.threads import ClassifiedThread
 from probes.analysis.wording import listed
+from probes.evidence.report import Confidence
 from probes.registry.rule import Claim, rule
 from probes.rules.hang.context import HangContext, wait
 from probes.support.units import counted
@@ -21,7 +22,13 @@ def rank_desync(context: HangContext) -> Claim | None:
         if is_sibling and not context.is_stuck(thread.pid):
             return None
     mains = [thread for thread in context.waiters if thread.is_main and thread.pid not in inside]
-    ranks = waiting + [thread for thread in mains if thread.snapshot.rank is not None]
+    # A rank's workers inherit its number.
+    numbers = {main.pid: main.snapshot.rank for main in (*waiting, *mains)}
+    ranks = list(waiting)
+    for main in mains:
+        is_worker = main.snapshot.rank == numbers.get(main.snapshot.process.parent)
+        if main.snapshot.rank is not None and not is_worker:
+            ranks.append(main)
     ranks.sort(key=lambda thread: (thread.snapshot.rank or 0, thread.pid))
     return _explain(context, ranks)
 
@@ -45,9 +52,12 @@ def _explain(context: HangContext, ranks: list[ClassifiedThread]) -> Claim:
     summary = f"The ranks are out of step: {listed(positions)}."
     if len(groups) == 1:
         summary = f"The ranks wait for one another: {positions[0]}, and it does not complete."
+    # A rank that is stuck on something else may have been on its way to the right collective.
+    is_shown = all(thread.collective or thread.is_in("shutdown") for thread in ranks)
+    confidence: Confidence = "confirmed" if is_shown else "likely"
     return Claim(
         "rank-desync",
-        "confirmed" if len(groups) > 1 else "possible",
+        confidence if len(groups) > 1 else "possible",
         summary,
         ["A collective ends only when every rank has entered the same one."],
         "Make every rank call the same collectives in the same order: give each the same number of "

@@ -19,11 +19,22 @@ _BUILTIN_DEPTH = 8
 @rule(TimeoutContext, 100)
 def long_native_call(context: TimeoutContext) -> Claim | None:
     """A Python thread stood on one line all along, while it or its pool computed."""
-    for thread in context.threads:
+    for thread in sorted(context.threads, key=lambda thread: not _is_needed(context, thread)):
         has_stood = thread.frames and not thread.activity.moved
         if has_stood and (frame := _computing_in(context, thread)):
             return _explain(context, thread, routine(thread) or native_name(frame))
     return None
+
+
+def _is_needed(context: TimeoutContext, thread: ClassifiedThread) -> bool:
+    """Whether the job waits for a thread. A wait with a timeout is not followed to what ends it,
+    so any counts but a plain sleep."""
+    if thread.is_awaited or context.registry.has_role(thread.frames, "pool-thread"):
+        return True
+    main = next((other for other in context.in_process(thread.pid) if other.is_main), thread)
+    if main.activity.joins:
+        return main.activity.joins == thread.tid
+    return main.state is ThreadState.TIMER and main.call_kind != "sleep"
 
 
 def _computing_in(context: TimeoutContext, thread: ClassifiedThread) -> NativeFrame | None:
@@ -52,7 +63,7 @@ def _explain(context: TimeoutContext, thread: ClassifiedThread, name: str) -> Cl
     shape = f" on a {dimensions(matrix.shape)} matrix" if matrix else ""
     return Claim(
         "long-native-call",
-        "confirmed" if registers else "likely",
+        "confirmed" if registers and _is_needed(context, thread) else "likely",
         f"After {_timeout(context)} the job was still computing in {name}{shape}: slow, not stuck.",
         evidence,
         "Raise --timeout, or shrink the input. If it is far slower than it should be, check for "

@@ -1,5 +1,7 @@
+import multiprocessing
 import os
 import sys
+import threading
 import time
 
 import torch
@@ -34,6 +36,15 @@ def only_rank_0_logs():  # records rank-desync, in torchrun
     if os.environ["RANK"] == "0":
         dist.all_reduce(loss)  # here
     dist.barrier()  # here
+
+
+def rank_stuck_before_a_broadcast():  # records rank-desync, in torchrun
+    dist.init_process_group("gloo")
+    if os.environ["RANK"] == "0":
+        multiprocessing.get_context("fork").Process(target=threading.Event().wait).start()
+    else:
+        threading.Event().wait()
+    dist.broadcast(torch.ones(3), 1)
 
 
 def rank_0_is_slow():  # records ok, in torchrun
