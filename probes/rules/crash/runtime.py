@@ -25,6 +25,8 @@ _ALLOCATOR = re.compile(
 _ABORT = re.compile(r"(__GI_)?abort\b")
 _TERMINATE = r"^std::terminate|__verbose_terminate_handler|__cxxabiv1::__terminate"
 _THROW = r"^__cxa_(re)?throw|^std::__throw_"
+# A live run captures the name of the function that gives up, and not the sentence after it.
+_BUSY_STREAM = "Fatal Python error: _enter_buffered_busy"
 _SHUTDOWN = re.compile(r"^(Py_FinalizeEx|Py_Exit|__run_exit_handlers|(__GI_)?exit|_dl_fini)$")
 
 
@@ -52,7 +54,8 @@ def thread_at_exit(context: CrashContext) -> Claim | None:
     """Another thread failed in native code while the main one was tearing the process down."""
     crash = context.crash
     is_confirmed = True
-    has_said_so = context.registry.find_message(_interpreters_last_words(crash), "daemon-at-exit")
+    words = _interpreters_last_words(crash)
+    has_said_so = _BUSY_STREAM in words or context.registry.find_message(words, "daemon-at-exit")
     if has_said_so and (_is_exiting(crash) or not crash.thread.native):
         proof = "The interpreter could not take a lock that a daemon thread still held."
     elif crash.tid == crash.process.pid or not _is_exiting(crash):
