@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from probes.diagnose import diagnose
 from tests.support import needs_torch
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -166,13 +167,23 @@ def test_the_drivers_own_thread_hides_no_hang(watch):
 
 @pytest.mark.stress
 @needs_torch
-def test_a_kept_graph_is_named_before_the_device_is_full(watch):
+def test_a_kept_graph_is_named_before_the_device_is_full(watch, run):
     report = watch("keeps_losses")
     (finding,) = report.findings
     assert (report.outcome, finding.cause) == ("growth", "retained-objects")
     assert finding.facts["holder"].endswith("losses") and "detach" in finding.advice
     assert finding.facts["device"] == "GPU-0a1b2c3d"
     assert finding.where[0].source.endswith("# here")
+
+    evidence = run.evidence()  # as results that the job uses, they are no leak
+    for census in evidence.gpus.censuses:
+        holder = census.probe.holders[0]
+        holder.gained_graph_nodes, holder.gained_bytes = 0, census.probe.gained
+        holder.bytes = 2 * holder.gained_bytes
+    assert diagnose(evidence).findings
+    for census in evidence.gpus.censuses:
+        census.probe.holders[0].used_at = census.probe.holders[0].added_at[0]
+    assert not diagnose(evidence).findings
 
 
 @pytest.mark.stress

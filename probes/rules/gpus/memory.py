@@ -36,6 +36,9 @@ def retained_on_device(context: DeviceGrowthContext) -> Claim | None:
     """With no holder there is no finding: an allocator's cache grows too, and so may other jobs."""
     device, trend = context.device, context.trend
     on_host = GrowthContext(context.evidence, trend, context.probe)
+    has_room = device.memory - trend.last >= trend.gain
+    if has_room and on_host.top_holder and on_host.is_put_to_use(on_host.top_holder):
+        return None
     claim = retained_objects.check(on_host) or retained_unweighed.check(on_host)
     if not claim:
         return None
