@@ -1,6 +1,7 @@
 """Whether a job grows without end, which examinations saw it, and how long that leaves."""
 
 import errno
+import signal
 from typing import NamedTuple
 
 from probes import registry
@@ -42,7 +43,10 @@ def ran_out_of_memory(evidence: Evidence) -> bool:
     end = evidence.end
     if end and end.status == 0:
         return False
-    if end and (end.reason == "max-memory" or any(end.oom_kills.values())):
+    if end and end.reason == "max-memory":
+        return True
+    was_killed = any(exit.signal == signal.SIGKILL for exit in evidence.exits)
+    if end and was_killed and any(end.oom_kills.values()):
         return True
     limit = nearest_limit(evidence)
     if limit and limit.room < _MIN_ROOM_SHARE * limit.bytes:

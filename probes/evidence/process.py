@@ -84,6 +84,8 @@ class ProcessExit(Struct, omit_defaults=True):
     oom_kills: dict[str, int] | None = None
     """For SIGKILL: how far each of the kernel's out-of-memory counters rose as the process died.
     None if that is known only of the whole run."""
+    neighbours_gone: int = 0
+    """For SIGKILL: how many processes of its cgroup that are not the job's ended at that time."""
 
     @property
     def was_dismissed(self) -> bool:

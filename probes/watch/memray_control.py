@@ -9,6 +9,7 @@ from typing import Any
 from probes.evidence.growth import GrowthProbe
 from probes.evidence.remedies import MEMRAY_REMEDY
 from probes.evidence.report import Unavailable
+from probes.store.folder import make_private
 from probes.support.errors import CannotRunHere
 from probes.watch.processes import ProcessTable
 from probes.watch.recorder import Recorder
@@ -126,6 +127,7 @@ class MemrayControl:
         pid, capture = probe.process.pid, self._recorder.out / probe.capture
         if not probe.capture or not capture.exists():
             return
+        make_private(capture)  # the job made it, under its own umask
         directory = self._recorder.evidence.run.directory
         frames = source.with_source(probe.active_calls, directory)
         frames += [frame for thread in probe.threads for frame in thread.python]

@@ -6,7 +6,8 @@ The kernel's counters name no victim, and they count the kills of the job's neig
 import os
 import signal
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
+from contextlib import suppress
 
 from probes.collect.linux import limits, procfs
 
@@ -18,9 +19,11 @@ _READINGS_KEPT = 3
 class OomKills:
     def __init__(self) -> None:
         self._readings: deque[dict[str, int]] = deque(maxlen=_READINGS_KEPT)
+        self._neighbours: deque[set[int]] = deque(maxlen=_READINGS_KEPT)
+        """With each reading, the cgroup's processes that are not ours."""
         self._cgroups = limits.cgroups(os.getpid())
 
-    def sample(self, pids: Iterable[int]) -> None:
+    def sample(self, pids: Collection[int]) -> None:
         """Read the counters. A rise is set aside only once all these processes have survived it,
         since a large one can take a minute to die."""
         counts = limits.oom_kills(self._cgroups)
@@ -28,6 +31,19 @@ class OomKills:
         if has_risen and any(procfs.has_signal(pid, "ShdPnd", signal.SIGKILL) for pid in pids):
             return
         self._readings.append(counts)
+        self._neighbours.append(self._find_neighbours(pids))
+
+    def neighbours_gone(self) -> int:
+        """Returns how many of the cgroup's other processes may account for the recent kills."""
+        return sum(map(_is_gone, set().union(*self._neighbours)))
+
+    def _find_neighbours(self, job: Collection[int]) -> set[int]:
+        members: set[int] = set()
+        if self._cgroups:
+            with suppress(OSError):
+                members = set(map(int, (self._cgroups[0] / "cgroup.procs").read_text().split()))
+        known = self._neighbours[-1] if self._neighbours else set()
+        return {pid for pid in members.difference(job) if pid in known or _is_anothers(pid)}
 
     def recent(self) -> dict[str, int] | None:
         """Returns each counter's rise that is not set aside, or None at the start of the run."""
@@ -35,3 +51,15 @@ class OomKills:
             return None
         before, now = self._readings[0], limits.oom_kills(self._cgroups)
         return {counter: kills - before.get(counter, 0) for counter, kills in now.items()}
+
+
+def _is_anothers(pid: int) -> bool:
+    """Whether a process exists, and does not descend from us."""
+    while pid not in (0, os.getpid()) and (status := procfs.stat(pid)):
+        pid = status.parent
+    return pid == 0
+
+
+def _is_gone(pid: int) -> bool:
+    status = procfs.stat(pid)
+    return not status or status.state == "Z" or procfs.has_signal(pid, "ShdPnd", signal.SIGKILL)

@@ -157,6 +157,7 @@ class ProcessTable:
                 exit = ProcessExit(self.process(pid), time, max(code, 0), number, sender)
                 if number == signal.SIGKILL:
                     exit.oom_kills = self.oom_kills.recent()
+                    exit.neighbours_gone = self.oom_kills.neighbours_gone()
                 self._recorder.add(exit)
             entry.ended = True
 

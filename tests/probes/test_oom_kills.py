@@ -61,6 +61,23 @@ def test_only_a_kill_as_the_job_dies_is_its_own(start, count, tmp_path, own_kill
     assert (finding.cause, finding.confidence) == (cause, "confirmed")
 
 
+def test_a_kill_is_not_confirmed_if_a_neighbour_ended_with_the_job(start, count, tmp_path):
+    neighbour = start("sleep", "60")
+    (tmp_path / "cgroup" / "cgroup.procs").write_text(f"{neighbour.pid}\n")
+    job = ["sh", "-c", "echo $$; exec sleep 60"]
+    harness = start(sys.executable, "-c", HARNESS, "run", "--out", "out", "--", *job)
+    pid = int(harness.stdout.readline())
+    until(harness.stderr, "sampled")
+    harness.send_signal(signal.SIGSTOP)
+    count(1)
+    neighbour.kill()
+    os.kill(pid, signal.SIGKILL)
+    harness.send_signal(signal.SIGCONT)
+    harness.communicate()
+    (finding,) = folder.read_report(tmp_path / "out").findings
+    assert (finding.cause, finding.confidence) == ("out-of-memory", "likely")
+
+
 def test_a_kill_is_kept_for_a_process_that_is_slow_to_go(count, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "cgroups", lambda pid: [tmp_path / "cgroup"])
     kills = OomKills()

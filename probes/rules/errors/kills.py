@@ -64,9 +64,12 @@ def oom_killer(context: ExitContext) -> Claim | None:
         rise = max([rise, *((exit.oom_kills or {}).get(counter, 0) for exit in victims)])
     if len(victims) > rise:
         evidence.append(f"{len(victims)} of the job's processes took SIGKILL, so not all from it.")
+    candidates = len(victims) + context.exit.neighbours_gone
+    if len(victims) <= rise < candidates:
+        evidence.append("Another program in the same cgroup ended then too, and may be the victim.")
     return Claim(
         "out-of-memory",
-        "confirmed" if counter == "cgroup" and len(victims) <= rise else "likely",
+        "confirmed" if counter == "cgroup" and candidates <= rise else "likely",
         f"The kernel's out-of-memory killer ended {context.process_name(context.exit.process)}.",
         evidence,
         LESS_MEMORY,
