@@ -50,8 +50,7 @@ class Server:
         is_new = flags & os.O_CREAT and flags & os.O_EXCL
         place = self._find(call, name, not is_new and not flags & os.O_NOFOLLOW)
         self._note_opening(place)
-        is_file = stat.S_IFMT(place.mode) in (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-        if flags & os.O_PATH or not is_file or self._view.is_outside(place):
+        if flags & os.O_PATH or _is_special(place) or self._view.is_outside(place):
             self._pass_on(call, {name: place}, may_block=stat.S_ISFIFO(place.mode))
         elif flags & CHANGING or place.is_diverted:
             descriptor = self._opened(call, name, place, flags, mode)
@@ -188,15 +187,15 @@ class Server:
         `by_path` is the number of its twin that takes a path."""
         place = self._find(call, name, not flags & NO_FOLLOW)
         _check_exists(place)
-        if self._view.is_outside(place) or not self._changes.is_users(place):
-            if not isinstance(place.node, Folder):
-                self._pass_on(call, {name: place}, number=by_path)
-                return
-        elif stat.S_IFMT(place.mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-            call.answer()  # a device or a pipe can't be copied, and stays as it is
+        if self._view.is_outside(place):
+            self._pass_on(call, {name: place}, number=by_path)
             return
-        elif os.geteuid() not in (0, os.lstat(place.real or b"/").st_uid):
-            check_writable(place.real or b"/")
+        if self._changes.is_users(place):
+            if _is_special(place):
+                call.answer()  # it can't be copied, and stays as it is
+                return
+            if os.geteuid() not in (0, os.lstat(place.real or b"/").st_uid):
+                check_writable(place.real or b"/")
         self._detour(call, {name.position: self._changes.own(place)}, by_path)
 
     def truncate(self, call: Request, name: Name) -> None:
@@ -326,6 +325,11 @@ class Server:
             threading.Thread(target=make, daemon=True).start()
         else:
             make()
+
+
+def _is_special(place: Place) -> bool:
+    """Whether it is a device, a pipe or a socket."""
+    return stat.S_IFMT(place.mode) not in (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
 def _check_exists(place: Place) -> None:
