@@ -1,4 +1,4 @@
-"""How soon the engine and gensim 4.4 reach gensim's best score. Prints docs/engine.md's tables.
+"""How soon the engine and gensim 4.4 reach gensim's best score. Prints docs/measured.md's tables.
 
     python benchmarks/engine_vs_gensim.py [--gensim-python PYTHON] [--cache FOLDER] [MODEL...]
 

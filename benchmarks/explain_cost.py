@@ -1,5 +1,5 @@
 """What `repro explain` costs on large and awkward logs, and on a core. Prints the tables in
-docs/explain.md.
+docs/measured.md.
 
     python benchmarks/explain_cost.py [FOLDER]
 

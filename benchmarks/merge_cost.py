@@ -1,4 +1,4 @@
-"""What `repro report` costs on the evidence of many hosts. Prints the table in docs/clusters.md.
+"""What `repro report` costs on the evidence of many hosts. Prints the table in docs/measured.md.
 
     python benchmarks/merge_cost.py [FOLDER]
 
