@@ -66,6 +66,7 @@ PRINTED = [
     "secret_key: |\n  @@",
     "client_secret: >-\n    @@",
     "password:\n  @@",
+    "token:\n  - @@",
     "api_key\t@@",
     "access_token -> @@",
     "<password>@@</password>",

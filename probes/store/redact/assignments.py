@@ -28,8 +28,9 @@ _ASSIGNS = re.compile(
     r"""\\*+['"]?\]?[ \t]*+(?:[=!:]=|=>|[=:](?!:))[ \t]*+"""
     rf"(?![|>][-+]?\s|\s|{_ANNOTATION})"
 )
-# These tie a value to the name almost as firmly: a cell's edge, a leader, a pair, a YAML block.
-_TIES = re.compile(r"""[=|│┃║>\t]|\.\.|['"], *+\Z|(?i:value)""")
+# These tie a value to the name almost as firmly: a cell's edge, a leader, a pair, a block or
+# a list in YAML.
+_TIES = re.compile(r"""[=|│┃║>\t]|\.\.|['"], *+\Z|(?i:value)|\A:\s+- \Z""")
 _VALUE = re.compile(
     # Quotes are escaped where JSON is nested in JSON, and the closing one may be cut off.
     r"""[bfru]{0,2}(?P<quote>\\{0,7}['"])(?P=quote){0,2}?(?!(?P=quote))"""
