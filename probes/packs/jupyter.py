@@ -3,6 +3,7 @@
 from probes.registry.pack import Function, Message, Pack, ProcessKind
 
 PACK = Pack(
+    program_names=("ipykernel", "jupyter"),
     functions=(
         Function("IPython/core/interactiveshell.py", ("run_code",), "cell"),
         Function("ipykernel/kernelapp.py", ("start",), "server"),

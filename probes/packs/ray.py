@@ -4,6 +4,7 @@ from probes.registry.pack import Pack
 from probes.registry.phrase import Phrase
 
 PACK = Pack(
+    program_names=("^ray::",),
     phrases=(
         Phrase(
             "oom-kill",
@@ -29,5 +30,5 @@ PACK = Pack(
         ),
         Phrase("signal", r"\*\*\* (?P<signal>SIG\w+) received at time=", "fatal"),
         Phrase("disk-full", r"OutOfDiskError: "),
-    )
+    ),
 )

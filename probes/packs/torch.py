@@ -26,6 +26,8 @@ def _collective(thread: Thread) -> str | None:
 
 
 PACK = Pack(
+    program_names=("^pt_", "torchrun"),
+    conversions=("numpy", "from_numpy()"),
     functions=(
         Function("torch/utils/data/_utils/pin_memory.py", ("_pin_memory_loop",), "housekeeping"),
         Function("torch/distributed/elastic/agent/server/api.py", ("_invoke_run",), "housekeeping"),

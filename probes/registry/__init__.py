@@ -111,6 +111,8 @@ def _validate(pack: Pack) -> None:
     for field in ("idle_symbols", "object_allocators", "worker_commands", "script_aliases"):
         for word in getattr(pack, field):
             _require(word, str)
+    for pattern in pack.program_names:
+        re.compile(pattern)
     for message in pack.messages:
         re.compile(message.pattern)
     for library in pack.native_libraries:

@@ -162,6 +162,11 @@ class Pack(Struct, frozen=True, kw_only=True):
     worker_commands: tuple[str, ...] = ()
     """Words in the command line of a worker process that it starts."""
     process_kinds: tuple[ProcessKind, ...] = ()
+    program_names: tuple[str, ...] = ()
+    """Patterns for the names that the kernel knows its Python processes and threads by."""
+    conversions: tuple[str, ...] = ()
+    """Its methods that give an array's values on the host, as another library's array. A function
+    that does so has "()" after its name."""
     script_aliases: tuple[str, ...] = ()
     """File names that it gives a worker's copy of the main script's functions."""
     gpu_packages: tuple[str, ...] = ()
