@@ -1,4 +1,4 @@
-"""The manual's pages open with commands that print what they show."""
+"""The manual's links resolve, and its pages open with commands that print what they show."""
 
 import os
 import re
@@ -11,6 +11,42 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
+PAGES = sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md")])
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+
+
+def anchors(page):
+    """Returns the anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    """Yields a page's relative links that lead to no file, or to no heading in it."""
+    without_code = re.sub(r"`[^`]*`", "", prose(page))
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", without_code):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_relative_link_resolves(page):
+    assert list(broken_links(page)) == []
+
+
+def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "## What `--it` can't do\n```sh\n# comment\n```\n"
+        "[`a`](page.md#what---it-cant-do) [b](https://example.org) `c[0](d)`\n"
+        "[e](gone.md) [f](#comment) ![g](gone.png)\n"
+    )
+    assert list(broken_links(page)) == ["gone.md", "#comment", "gone.png"]
 
 
 def opening_example(page):
