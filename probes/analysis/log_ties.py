@@ -9,6 +9,7 @@ import signal
 from enum import Enum, auto
 from typing import get_args
 
+from probes import registry
 from probes.analysis.gpus import GPU_FAULTS, tells_of_a_device
 from probes.analysis.log_roles import Roles, Strength, assign_roles, meaning
 from probes.evidence.logs import Log, LogEvent, Verdict
@@ -18,8 +19,7 @@ from probes.ingest.marks import YEAR_S, job_in_name
 _SLACK_S = 300
 # Stamps in two zones differ by whole half-hours, up to this many seconds.
 _ZONE_STEP_S, _MAX_ZONE_S = 1800, 14 * 3600
-# Python's processes and threads, as the interpreter, PyTorch, Ray and launchers name them.
-_PYTHON = re.compile(r"python|ipykernel|jupyter|^pt_|^ray::|torchrun|accelerate|deepspeed|\.py")
+_PYTHON_NAMES = ("python", r"\.py")
 _XID_PID, _XID_NAME = re.compile(r"\bpid=(\d{1,9})"), re.compile(r"\bname=([^,<]+),")
 _OPEN_ENDS = (Strength.LOSS, Strength.LAST_WORDS, Strength.DUMP, Strength.STATUS)
 
@@ -154,6 +154,7 @@ def _may_be_the_jobs(event: LogEvent, own: Roles) -> bool:
     A device fails for all who use it."""
     named = _XID_NAME.search(event.text) if event.kind == "gpu-illegal-access" else None
     name = named[1] if named else event.fields.get("program")
-    if not name or _PYTHON.search(name):
+    of_python = (*_PYTHON_NAMES, *registry.load().facts("program_names"))
+    if not name or any(re.search(pattern, name) for pattern in of_python):
         return True
     return any(re.search(rf"(?<!\w){re.escape(name)}", other.text) for other in own.events)

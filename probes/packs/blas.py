@@ -18,6 +18,7 @@ PACK = Pack(
         ),
     ),
     idle_symbols=("__kmp", "blas_thread_server", "tbb"),
+    lock_symbols=("omp_set_lock", "omp_set_nest_lock", "GOMP_critical"),
     messages=(
         Message("no-memory", r"OpenBLAS\b.{0,9} Memory allocation (still )?failed"),
         Message("no-memory", r"libgomp: Out of memory"),

@@ -4,6 +4,7 @@ from probes.registry.pack import Pack
 from probes.registry.phrase import Phrase
 
 PACK = Pack(
+    program_names=("accelerate", "deepspeed"),
     phrases=(
         Phrase("start", r"^GPU available: (?:True|False)"),
         Phrase(
@@ -27,5 +28,5 @@ PACK = Pack(
         Phrase("ignored", r"^Retry attempt failed:$"),
         Phrase("exit", r"^Error executing job with overrides: "),
         Phrase("exit", r"Waiting for W&B process to finish\.\.\. \(failed (?P<status>\d{1,3})\)"),
-    )
+    ),
 )

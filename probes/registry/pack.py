@@ -157,6 +157,8 @@ class Pack(Struct, frozen=True, kw_only=True):
     array_types: tuple[ArrayType, ...] = ()
     idle_symbols: tuple[str, ...] = ()
     """Parts of the native symbols in which its own threads wait for work."""
+    lock_symbols: tuple[str, ...] = ()
+    """Parts of the native symbols in which a thread waits for one of its locks."""
     object_allocators: tuple[str, ...] = ()
     """Parts of the native symbols that allocate memory which a Python object then owns."""
     worker_commands: tuple[str, ...] = ()

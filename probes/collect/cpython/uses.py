@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from probes import registry
 from probes.collect.cpython import source
 from probes.evidence.process import Frame
 
 _GLANCES = ("len", "bool", "id", "type", "isinstance", "getsizeof", "heappush")
 _READING_METHODS = re.compile(
     r"values|items|copy|get|pop.*|most_common|to.*|save.*|dump.*|sample.*|compute|result|getvalue"
-    r"|mean|sum|std|min|max|astype|reshape|numpy|cpu|T|decode"
+    r"|mean|sum|std|min|max|astype|reshape|cpu|T|decode"
 )
 _SAVES = re.compile(r"(dump|save).*|asdict")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -33,6 +34,11 @@ def first_use(path: str, scope: Frame, files: list[str]) -> Frame | None:
 
 def _name_of(node: ast.AST) -> str:
     return getattr(node, "id", "") or getattr(node, "attr", "")
+
+
+def _reads(method: str) -> bool:
+    is_conversion = method in registry.load().facts("conversions")
+    return is_conversion or bool(_READING_METHODS.fullmatch(method))
 
 
 class _Code:
@@ -106,7 +112,7 @@ class _Code:
 
     def _is_asked(self, owner: ast.expr) -> bool:
         """As in `metric.compute()`, for a library's object, whose own source is not read."""
-        return bool(_READING_METHODS.fullmatch(_name_of(self._parents[owner])))
+        return _reads(_name_of(self._parents[owner]))
 
     def _is_read(self, node: ast.expr) -> bool:
         """Whether the items of a container are read by the expression that it stands in."""
@@ -120,7 +126,7 @@ class _Code:
                 call = self._parents[parent]
                 if isinstance(call, ast.Call) and call.args and method == "get":
                     return not self._is_stored_under(node, call.args[0])
-                return bool(_READING_METHODS.fullmatch(method))
+                return _reads(method)
             case ast.Call() | ast.keyword():
                 return self._is_read_by_call(node)
             case ast.Assign(targets=[ast.Name() | ast.Attribute() as alias]):

@@ -56,9 +56,9 @@ def thread_at_exit(context: CrashContext) -> Claim | None:
     is_confirmed = True
     words = _interpreters_last_words(crash)
     has_said_so = _BUSY_STREAM in words or context.registry.find_message(words, "daemon-at-exit")
-    if has_said_so and (_is_exiting(crash) or not crash.thread.native):
+    if has_said_so and (_is_exiting(context) or not crash.thread.native):
         proof = "The interpreter could not take a lock that a daemon thread still held."
-    elif crash.tid == crash.process.pid or not _is_exiting(crash):
+    elif crash.tid == crash.process.pid or not _is_exiting(context):
         return None
     elif context.has_symbol(r"pthread_exit|ForcedUnwind|PyThread_exit_thread"):
         proof = "Python ended the thread as it asked for the GIL, and C++ frames forbade that."
@@ -75,11 +75,13 @@ def thread_at_exit(context: CrashContext) -> Claim | None:
     )
 
 
-def _is_exiting(crash: Crash) -> bool:
+def _is_exiting(context: CrashContext) -> bool:
+    crash = context.crash
     for thread in crash.threads:
         symbols = [frame.symbol for frame in thread.native]
         if thread.tid == crash.process.pid and any(map(_SHUTDOWN.match, symbols)):
-            return True
+            # Nothing is torn down while it still waits for the threads that are no daemons.
+            return not context.registry.has_role(thread.python, "shutdown")
     return crash.left_behind is not None
 
 

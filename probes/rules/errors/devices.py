@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from probes import registry
 from probes.analysis.wording import headline, listed
 from probes.evidence.inspection import Inspection, Operand
 from probes.registry.rule import Claim, rule
@@ -11,7 +12,7 @@ from probes.rules.errors.operands import assignments, involved, layer_name, oper
 _MAX_LISTED = 4
 # What comes of a tensor through one of these says nothing of where the tensor is.
 _LEAVE_THE_DEVICE = {
-    *("to", "cuda", "cpu", "type", "type_as", "numpy", "item", "tolist"),
+    *("to", "cuda", "cpu", "type", "type_as", "item", "tolist"),
     *("shape", "size", "dim", "ndim", "numel", "dtype", "device", "key", "?"),
 }
 
@@ -59,7 +60,8 @@ def _brings_its_device(operand: Operand) -> bool:
     """Whether a tensor reached the operation on its own device, and that can be the wrong one."""
     if operand.device == "cpu" and (operand.indexes or not operand.shape):
         return False  # any device takes an index or a single number from the host
-    if any(step in _LEAVE_THE_DEVICE or step.endswith("()") for step in operand.via):
+    leaving = _LEAVE_THE_DEVICE.union(registry.load().facts("conversions"))
+    if any(step in leaving or step.endswith("()") for step in operand.via):
         return False
     return bool(operand.device)
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from probes import registry
 from probes.analysis.wording import capital, headline
 from probes.evidence.inspection import Extreme, Layer, Operand
 from probes.registry.rule import Claim, rule
@@ -12,8 +13,8 @@ from probes.rules.errors.operands import assignments, involved, layer_name, oper
 # An index that went through only these still has its values.
 _KEEP_VALUES = {
     *("view", "reshape", "flatten", "ravel", "squeeze", "unsqueeze", "expand", "expand_as", "t"),
-    *("T", "long", "int", "astype", "to", "cpu", "numpy", "tolist", "contiguous", "clone", "copy"),
-    *("detach", "data", "int()", "tensor()", "as_tensor()", "from_numpy()", "array()", "asarray()"),
+    *("T", "long", "int", "astype", "to", "cpu", "tolist", "contiguous", "clone", "copy"),
+    *("detach", "data", "int()", "tensor()", "as_tensor()", "array()", "asarray()"),
 }
 
 
@@ -54,7 +55,7 @@ def _failed_lookup(reported: Reported, is_label: bool) -> _Lookup | None:
     for index in operands:
         if index is table or not index.least or not index.greatest:
             continue
-        if not _KEEP_VALUES.issuperset(index.via):
+        if not _KEEP_VALUES.union(registry.load().facts("conversions")).issuperset(index.via):
             continue
         if said_index is not None and not index.least.value <= said_index <= index.greatest.value:
             continue

@@ -1,9 +1,9 @@
 """fork-unsafe: a forked child waits for a thread that fork did not copy."""
 
-import re
 from collections.abc import Iterator
 from itertools import dropwhile
 
+from probes import registry
 from probes.analysis.threads import ClassifiedThread, ThreadState
 from probes.analysis.waits import awaited, library_frame, native_call
 from probes.analysis.wording import listed
@@ -14,7 +14,6 @@ from probes.rules.hang.context import HangContext, wait
 from probes.support.libraries import library_name
 
 _MAX_SUSPECTS_NAMED = 3
-_MUTEX = re.compile(r"pthread_mutex_lock|omp_set_(nest_)?lock|GOMP_critical")
 _ADVICE = (
     "Start workers with the 'spawn' or 'forkserver' method, or fork before any thread or parallel "
     "library has been used."
@@ -99,7 +98,8 @@ def _parent(context: HangContext, child: ClassifiedThread) -> ProcessSnapshot | 
 
 def _waits_for_a_mutex(child: ClassifiedThread) -> bool:
     """Any thread may hold one, even the child itself. A pool is awaited in other ways."""
-    return any(_MUTEX.search(frame.symbol) for frame in native_call(child))
+    locks = ("pthread_mutex_lock", *registry.load().facts("lock_symbols"))
+    return any(lock in frame.symbol for frame in native_call(child) for lock in locks)
 
 
 def _is_older(tid: int, other: int, parent: int) -> bool:

@@ -109,6 +109,7 @@ def wild_index_into_an_unused_view():
 
 def wild_index_into_the_stacks_guard():
     def work():
+        threading.main_thread().join()  # which now waits for us, and has destroyed nothing
         library, weights = native(), np.ones(1000)
         library.stack_end.restype = ctypes.c_void_p
         ids = _index_of(library.stack_end() - 64, weights)
