@@ -56,8 +56,10 @@ def test_the_figures_are_as_without_us(other_python, tmp_path, version, core, st
     python = environment / "bin" / "python"
 
     def figures(*prefix):
-        variables = os.environ | {"COVERAGE_PROCESS_START": str(project / ".coveragerc")}
-        done = run(*prefix, python, "-m", "coverage", "run", "job.py", env=variables)
+        setting = ("env", f"COVERAGE_PROCESS_START={project / '.coveragerc'}")
+        # The harness's own Python has coverage too, and may be too old for the job's core.
+        start = (*prefix, *setting) if version else (*setting, *prefix)
+        done = run(*start, python, "-m", "coverage", "run", "job.py")
         assert done.returncode == 0 and "CoverageWarning" not in done.stderr
         for verb in ("combine", "json"):
             run(python, "-m", "coverage", verb).check_returncode()
