@@ -6,7 +6,7 @@ from typing import NamedTuple
 from probes.analysis import growth
 from probes.evidence import Evidence
 from probes.evidence.numerics import Numerics, Onset, Value, Variable
-from probes.ingest import losses
+from probes.ingest.lines import lines_in, plain
 from probes.ingest.losses import PrintedLosses
 
 # With finite parameters, fewer bad losses at the end may be batches that the job skipped, or
@@ -32,7 +32,7 @@ class Divergence(NamedTuple):
 def divergence(evidence: Evidence) -> Divergence | None:
     """Returns what shows that training diverged, or None. Backward passes that were checked
     outweigh anything that the job printed."""
-    printed = losses.read(evidence.output)
+    printed = PrintedLosses(lines_in(plain(evidence.output), 1))
     has_failed = growth.has_failed(evidence)
     trainers = [record for record in evidence.numerics if record.training]
     if trainers:
@@ -78,15 +78,14 @@ def _has_stayed(record: Numerics, has_failed: bool) -> bool:
 
 
 def _is_printed(found: Divergence, has_failed: bool) -> bool:
-    """Whether the printed losses show it. One alone may be of a batch that the job skipped."""
+    """Returns whether the printed losses show it. The process's values decide for a single one."""
     printed, record = found.printed, found.record
-    if len(printed.non_finite) != 1:
-        return bool(printed.non_finite)
-    if has_failed or found.weights:
-        return True
-    if record and record.has_finite_weights:
-        return False
-    return printed.last_finite is None or bool(record and record.suspects)
+    if record and len(printed.non_finite) == 1 and not has_failed:
+        if found.weights or record.has_finite_weights:
+            return bool(found.weights)
+        if record.suspects:
+            return True
+    return printed.show_divergence(has_failed)
 
 
 def _is_in_weights(found: Divergence) -> bool:

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
 from probes.evidence.logs import Log
-from probes.ingest.progress import has_finite_loss, step_of
+from probes.ingest.losses import has_finite_loss
+from probes.ingest.progress import step_of
 
 # The largest block takes a quarter of a second to parse.
 MAX_BLOCK, MIN_BLOCK = 256 << 10, 16 << 10

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # Of a longer line only both ends are read, since an error may be glued to its end.
 _MAX_LENGTH = 4000
+MAX_PROSE = 400  # The rest of a longer line is data, and is not searched for words.
 
 _ESCAPE = re.compile(r"\x1b(?:\[[\d;:?]*[A-Za-z]|\][^\a\x1b\n]*(?:\a|\x1b\\))")
 _PREFIXES = re.compile(

@@ -11,9 +11,10 @@ from probes.ingest import marks
 from probes.ingest.dumps import DumpReader
 from probes.ingest.excerpts import Block, excerpts
 from probes.ingest.lines import Line, Origin, lines_in, plain
+from probes.ingest.losses import PrintedLosses
 from probes.ingest.output import is_ordinary
 from probes.ingest.phrases import PhraseFinder
-from probes.ingest.progress import has_finite_loss, step_of
+from probes.ingest.progress import step_of
 from probes.ingest.tracebacks import Part, TracebackReader
 
 # The first and last hundred of a kind tell its story. Only timeouts are compared rank by rank.
@@ -27,8 +28,6 @@ _LABEL_LENGTH, _LABEL_SOURCE = 10, 120
 _LAST_WORDS = 3
 # A message that goes on being repeated is kept once in this many lines.
 _REPEAT_LINES = 100
-# Mixed precision gives a stray NaN or two, and recovers.
-_MIN_NON_FINITE_LOSSES = 3
 # A shorter first line, such as a rule or a number, may recur within one run.
 _MIN_BANNER_LETTERS = 12
 
@@ -63,7 +62,7 @@ class LogReader:
         self._steps: deque[str] = deque(maxlen=_RECENT_STEPS)
         self._labels: set[str] = set()
         self._last_words: deque[Quote] = deque(maxlen=_LAST_WORDS)
-        self._non_finite: list[LogEvent] = []
+        self._losses = PrintedLosses()
         self._banner: tuple[str, Origin] | None = None
         self._output_wanted = self._last_blank = 0
         self._job = self._victims_job = ""
@@ -83,15 +82,22 @@ class LogReader:
             finder = PhraseFinder(text, self._failures)
             for line in lines_in(text, block.first_line):
                 self._read_line(line, finder)
+                self._losses.read(line)
         for origin, stream in self._streams.items():
             self._origin = origin
             stream.tracebacks.finish(log.lines)
-        if len(self._non_finite) >= _MIN_NON_FINITE_LOSSES:
-            log.events.append(self._non_finite[0])
+        if self._losses.non_finite:
+            self._judge_losses(self._losses.non_finite[0])
         log.events.sort(key=lambda event: event.line)
         _name_local_ranks(log.events)
         _drop_surplus(log)
         return blocks
+
+    def _judge_losses(self, first_bad: Line) -> None:
+        later = [event for event in self._log.events if event.line >= first_bad.number]
+        if self._losses.show_divergence(any(event.standing == "fatal" for event in later)):
+            self._origin = first_bad.origin
+            self._add(LogEvent(kind="diverged", line=first_bad.number, text=first_bad.text))
 
     def _read_line(self, line: Line, finder: PhraseFinder) -> None:
         self._origin = line.origin
@@ -200,12 +206,6 @@ class LogReader:
             log.last_progress = Quote(line.number, line.text)
         self._steps.append(step)
         self._labels.add(label)
-        is_finite = has_finite_loss(line.text)
-        if is_finite:
-            self._non_finite.clear()
-        elif is_finite is False and len(self._non_finite) < _MIN_NON_FINITE_LOSSES:
-            event = LogEvent(kind="diverged", line=line.number, text=line.text)
-            self._non_finite.append(self._attributed(event))
         return True
 
     def _read_banner(self, line: Line) -> None:

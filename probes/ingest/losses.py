@@ -1,57 +1,67 @@
-"""Read the losses that a job printed."""
+"""Read the losses that a job printed, whether it was watched or logged, and judge them."""
 
 import re
-from itertools import takewhile
-from typing import NamedTuple
+from collections.abc import Iterable
 
-_LOSS = r"(?:loss|cost|objective|nll|r?mse|elbo|perplexity|ppl|inertia|likelihood|loglik)"
-_NUMBER = r"[-+]?(?:nan|inf(?:inity)?|\d[\d,]*\.?\d*(?:e[-+]?\d+)?)"
-# The word before the name tells "best loss" and "val loss" from the training loss.
-_READING = re.compile(
-    rf"(?:([a-z]+)[ _/.-]{{1,2}})?(?<![a-z])({_LOSS})(?:_(?:step|epoch))?['\"]?"
-    rf"(?: is| of| became)?[ :=]+['\"\[]?(?:[\w.]+\()?({_NUMBER})(?![\w/])"
+from probes.ingest.lines import MAX_PROSE, Line
+
+_VALUE = (
+    r"(?:[_/](?:step|epoch|train))?['\"]?(?: is| of| became)?[ \t:=]+(?:[\w.]+\()?['\"\[]*"
+    r"[-+]?(?P<value>nan|inf(?:inity)?|\d[\d,]*\.?\d*(?:e[-+]?\d+)?)(?![\w/])"
 )
-_STEP = re.compile(r"\b(step|iter(?:ation)?|it|epoch|episode|batch|round|pass)[ :=#\[]+(\d{1,12})")
-_REMEMBERED = ("best", "min", "lowest", "previous", "prev")
-_HELD_OUT = ("val", "valid", "validation", "eval", "test", "dev", "holdout")
-# No progress line is longer, and a search of a longer one would be slow.
-_MAX_LINE = 400
+_LOSS = re.compile(r"loss(?<!\b[fg]loss)" + _VALUE)
+_OTHER_NAMES = "cost|objective|nll|r?mse|elbo|perplexity|ppl|inertia|likelihood|loglik"
+_COST = re.compile(f"(?:{_OTHER_NAMES}){_VALUE}")
+# A best loss starts at infinity. A held-out one is NaN for an empty set, so it counts only if it
+# is finite. One more word may come before the name, as in "eval/total_loss".
+_QUALIFIER = re.compile(
+    r"(?<![a-z])(?:(?P<held_out>e?val|valid|validation|test|dev|holdout)"
+    r"|best|min|max|lowest|prev|previous|target)(?:[ _/.-](?!nan|inf)[a-z]+)?[ _/.-]{0,2}$"
+)
+_MAX_QUALIFIER_LENGTH = 24
+# Trainer leaves NaN out of its averages: a step's then reads as zero, and the run's as finite.
+_HIDDEN_NAN = re.compile(r"loss\W+0(?:\.0+)?[^\w.].*grad_norm\W+(?:nan|inf)\b")
+# Neither that average nor a traceback's "loss = 0.5 * error" shows a recovery.
+_NO_RECOVERY = re.compile(r"'train_runtime'|^ +train_loss  +=|^ +\w+ = [\d.]+ [*/+] ")
 
 
-class PrintedLoss(NamedTuple):
-    name: str
-    is_finite: bool
-    step: str
-    """As the job counts, such as "epoch 3". Empty if the line does not say."""
+class PrintedLosses:
+    """How a job's printed losses end. A cost or the like counts until the job prints a "loss"."""
+
+    def __init__(self, lines: Iterable[Line] = ()) -> None:
+        self.last_finite: Line | None = None
+        self.non_finite: list[Line] = []  # those that follow the last finite one
+        self.has_recovered = self._has_loss = False
+        for line in lines:
+            self.read(line)
+
+    def read(self, line: Line) -> None:
+        is_finite = has_finite_loss(line.text)
+        self._has_loss |= is_finite is not None
+        if not self._has_loss:
+            is_finite = has_finite_loss(line.text, _COST)
+        if is_finite is False:
+            self.non_finite.append(line)
+            self.has_recovered = False
+        elif is_finite and not (self.non_finite and _NO_RECOVERY.search(line.text)):
+            self.has_recovered |= bool(self.non_finite)
+            self.last_finite, self.non_finite = line, []
+
+    def show_divergence(self, has_failed: bool) -> bool:
+        """Returns whether they ended non-finite. One alone may be of a skipped batch."""
+        if len(self.non_finite) != 1:
+            return bool(self.non_finite)
+        is_skipped = "skip" in self.non_finite[0].text.lower()
+        return has_failed or not (self.last_finite or is_skipped)
 
 
-class PrintedLosses(NamedTuple):
-    last_finite: PrintedLoss | None
-    non_finite: list[PrintedLoss]
-    """Those that follow the last finite one."""
-    has_recovered: bool
-    """A finite one came after one that was not."""
-
-
-def read(output: str) -> PrintedLosses:
-    readings = list(filter(None, map(_reading, output.lower().splitlines())))
-    trailing = list(takewhile(lambda reading: not reading.is_finite, reversed(readings)))[::-1]
-    earlier = readings[: len(readings) - len(trailing)]
-    has_recovered = not trailing and not all(reading.is_finite for reading in earlier)
-    return PrintedLosses(earlier[-1] if earlier else None, trailing, has_recovered)
-
-
-def _reading(line: str) -> PrintedLoss | None:
-    """Returns the first training loss on a line. A held-out loss counts only if it is finite, since
-    an empty validation set makes it NaN in a healthy job."""
-    line = line[:_MAX_LINE]
-    step = _STEP.search(line)
-    held_out = None
-    for word, name, number in _READING.findall(line):
-        is_finite = number.lstrip("+-")[0].isdigit()
-        reading = PrintedLoss(name, is_finite, " ".join(step.groups()) if step else "")
-        if word not in _REMEMBERED + _HELD_OUT:
-            return reading
-        if word in _HELD_OUT and is_finite:
-            held_out = reading
-    return held_out
+def has_finite_loss(text: str, pattern: re.Pattern[str] = _LOSS) -> bool | None:
+    """Returns whether a line's first training loss is finite, or None if the line does not tell."""
+    text, has_finite_held_out = text[:MAX_PROSE].lower(), False
+    for found in pattern.finditer(text):
+        start, is_number = found.start(), found["value"][0].isdigit()
+        qualifier = _QUALIFIER.search(text, start - _MAX_QUALIFIER_LENGTH, start)
+        if not qualifier:
+            return is_number and not _HIDDEN_NAN.match(text, start)
+        has_finite_held_out |= is_number and bool(qualifier["held_out"])
+    return True if has_finite_held_out else None

@@ -46,12 +46,14 @@ def time_in(text: str) -> int | None:
 
 
 def is_from_the_kernel(text: str) -> bool:
-    return bool(_FROM_THE_KERNEL.search(text, 0, _MAX_LENGTH))
+    may_be = text.startswith("[") or ": " in text or "oom-kill:" in text  # the search is slow
+    return may_be and bool(_FROM_THE_KERNEL.search(text, 0, _MAX_LENGTH))
 
 
 def job_in(text: str) -> str:
     """Returns the id of the Slurm job that a line names, or ""."""
-    found = _JOB.search(text)
+    may_name_one = "J" in text or "S" in text or "job_" in text  # the search is slow
+    found = may_name_one and _JOB.search(text)
     return found[1] if found else ""
 
 

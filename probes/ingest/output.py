@@ -5,8 +5,8 @@ A job's own lines may have any shape, so it is the others that are described her
 
 import re
 
-# The rest of a longer line is data.
-_MAX_LENGTH = 400
+from probes.ingest.lines import MAX_PROSE
+
 # A line with this many words, and no measurement, goes on explaining the exception above it.
 _MIN_WORDS_OF_ADVICE = 8
 
@@ -31,7 +31,7 @@ _MEASUREMENT = re.compile(r"\d\.\d+(?!\.?\d)")
 
 def is_ordinary(text: str, may_be_message: bool, follows_blank: bool) -> bool:
     """Returns whether a line looks like the output of a job that is still at work."""
-    text = text[:_MAX_LENGTH]
+    text = text[:MAX_PROSE]
     words = text.lower()
     if not any(map(str.isalnum, words)) or _ABOUT_A_FAILURE.search(words):
         return False

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,7 +54,7 @@ class EventBuffer:
         if length > _OUTPUT_KEPT:
             start = length % _OUTPUT_KEPT
             # The first line is cut, and half a secret would no longer be recognised as one.
-            ring = (ring[start:] + ring[:start]).partition(b"\n")[2]
+            ring = re.sub(rb"\A[^\r\n]*\r?\n?", b"", ring[start:] + ring[:start])
         return ring[:length].decode(errors="replace")
 
     def new_events(self) -> Iterator[Event]:

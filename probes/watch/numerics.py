@@ -44,12 +44,10 @@ def _add_source(part: object, directory: str) -> None:
 
 def note_assignments(recorder: Recorder) -> None:
     """Once the job has ended, and only if it diverged: where its scripts compute the loss."""
-    evidence = recorder.evidence
-    if not evidence.numerics and not re.search("nan|inf", evidence.output, re.I):
-        return
     from probes.analysis.divergence import divergence
     from probes.analysis.user_code import scripts_in
 
+    evidence = recorder.evidence
     found = divergence(evidence)
     if not found:
         return

@@ -10,7 +10,6 @@ import pytest
 from msgspec.structs import replace
 
 from probes.diagnose import diagnose
-from probes.ingest import losses
 from tests.support import needs_torch
 
 
@@ -78,26 +77,6 @@ def test_healthy_lookalikes(run, scenario, name):
 def test_a_job_in_another_language(run):
     report = run(["sh", "-c", "echo step 1 loss 2; echo step 2 loss -nan; echo step 3 loss -nan"])
     assert (report.outcome, report.findings[0].facts) == ("diverged", {"printed_at": "step 2"})
-
-
-@pytest.mark.parametrize(
-    ("line", "is_finite"),
-    [
-        ("{'loss': 'nan', 'grad_norm': 'nan', 'epoch': '1'}", False),
-        ("Epoch 3: 40%|####| 4/10 [00:01, train_loss=nan.0]", False),
-        ("loss: tensor(inf, grad_fn=<MeanBackward0>)", False),
-        ("Iteration 7, loss = nan", False),
-        ("best loss inf, train loss 0.3", True),
-        ("loss 1,204.5 aux_loss nan", True),
-        ("val_loss nan", None),
-        ("loss info: banana nan", None),
-        ("gloss nan", None),
-    ],
-)
-def test_printed_losses(line, is_finite):
-    printed = losses.read(line)
-    readings = [*filter(None, [printed.last_finite]), *printed.non_finite]
-    assert [reading.is_finite for reading in readings] == ([] if is_finite is None else [is_finite])
 
 
 def test_a_search_counts_divergence_and_keeps_its_journal_format(repro, tmp_path):

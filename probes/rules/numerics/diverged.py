@@ -8,12 +8,14 @@ from probes.analysis.wording import capital, listed
 from probes.evidence.numerics import Onset, Variable
 from probes.evidence.process import Frame
 from probes.evidence.report import Confidence
+from probes.ingest.lines import Line
 from probes.ingest.losses import PrintedLosses
 from probes.registry.rule import Claim, rule
 from probes.rules.numerics import origins
 from probes.rules.numerics.context import DivergenceContext
 
 _MAX_VARIABLES = 3
+_STEP = re.compile(r"\b(step|iter(?:ation)?|it|epoch|episode|batch|round|pass)[ :=#\[]+(\d{1,12})")
 
 
 @rule(DivergenceContext, 10)
@@ -149,14 +151,10 @@ def _symptoms(divergence: Divergence) -> list[str]:
     if record and record.training and record.training.onset:
         return _checked(record.training.onset, record.training.steps)
     sentences = [_printed(divergence.printed)] if divergence.printed.non_finite else []
-    variables = sorted(record.variables if record else [], key=_is_not_weights)
-    for variable in variables[:_MAX_VARIABLES]:
-        sentences.append(f"At exit, {origins.holding(variable.value)}.")
+    values = [variable.value for variable in record.variables] if record else []
+    for value in sorted(values, key=lambda value: value.role != "weights")[:_MAX_VARIABLES]:
+        sentences.append(f"At exit, {origins.holding(value)}.")
     return sentences or ["The weights went non-finite, and nothing shows that they recovered."]
-
-
-def _is_not_weights(variable: Variable) -> bool:
-    return variable.value.role != "weights"
 
 
 def _checked(onset: Onset, steps: int) -> list[str]:
@@ -191,16 +189,22 @@ def _spoiled(onset: Onset) -> str:
 
 
 def _printed(printed: PrintedLosses) -> str:
-    first, count = printed.non_finite[0], len(printed.non_finite)
+    first, count = _step_on(printed.non_finite[0]), len(printed.non_finite)
     times = "once, at the end" if count == 1 else f"{count:,} times, to the end"
-    text = f"The job printed a {first.name} that is not finite {times}"
-    if first.step and printed.last_finite and printed.last_finite.step:
-        return f"{text}: first at {first.step}, after a finite one at {printed.last_finite.step}."
-    return f"{text}, from {first.step} or earlier." if first.step else f"{text}."
+    text = f"The job printed a loss that is not finite {times}"
+    if first and printed.last_finite and (last_finite := _step_on(printed.last_finite)):
+        return f"{text}: first at {first}, after a finite one at {last_finite}."
+    return f"{text}, from {first} or earlier." if first else f"{text}."
+
+
+def _step_on(line: Line) -> str:
+    """Returns the job's own count, such as "epoch 3", or "" if the line has none."""
+    found = _STEP.search(line.text.lower())
+    return " ".join(found.groups()) if found else ""
 
 
 def _steps(divergence: Divergence) -> dict[str, Any]:
     onset, printed = divergence.onset, divergence.printed.non_finite
     if onset:
         return {"step": onset.loss_step or onset.parameters_step - 1}
-    return {"printed_at": printed[0].step} if printed and printed[0].step else {}
+    return {"printed_at": _step_on(printed[0])} if printed and _step_on(printed[0]) else {}
