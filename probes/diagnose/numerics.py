@@ -15,8 +15,9 @@ def divergence_findings(explainer: Explainer) -> list[Finding] | None:
 
 
 def with_divergence(explainer: Explainer, ending: list[Finding]) -> list[Finding]:
-    """Returns the findings of a job's end, and then any divergence. That comes last, since nothing
-    shows that it caused the end unless a rule has said so."""
+    """Returns the findings of a job's end, and any divergence. That comes first only before a
+    kernel's assertion, since losses and samplers assert that values are finite."""
     if any(finding.cause == "non-finite" for finding in ending):
         return ending
-    return ending + (divergence_findings(explainer) or [])
+    diverged = divergence_findings(explainer) or []
+    return diverged + ending if ending and ending[0].cause == "gpu-assert" else ending + diverged

@@ -94,11 +94,18 @@ def test_healthy(verdicts, text):
     assert verdicts(text + FINISHED) == [("ok", [])] * 2
 
 
-def test_one_bad_loss_before_an_exception(verdicts):
+@pytest.mark.parametrize(
+    ("error", "causes"),
+    [
+        ("KeyError: 'total'", ["exception", "non-finite"]),
+        ("RuntimeError: CUDA error: device-side assert triggered", ["non-finite", "gpu-assert"]),
+    ],
+)
+def test_one_bad_loss_before_an_exception(verdicts, error, causes):
     text = printed("step {n} loss {loss}", [0.9, 0.7, NAN]) + (
         "Traceback (most recent call last):\n"
         '  File "train.py", line 9, in <module>\n'
         "    loss = 0.5 * errors[name]\n"
-        "KeyError: 'total'\n"
+        f"{error}\n"
     )
-    assert verdicts(text, status=1) == [("error", ["exception", "non-finite"])] * 2
+    assert verdicts(text, status=1) == [("error", causes)] * 2
