@@ -1,7 +1,6 @@
 """coverage measures the same files and lines in a watched job as in one that runs alone."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
