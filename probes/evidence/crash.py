@@ -31,6 +31,8 @@ class MappedFile(Struct):
     size: int
     free_space: int
     volume_size: int | None = None
+    has_hole: bool = False
+    """From a core, which tells nothing of free space: the page still has no storage."""
 
 
 class Release(Struct):

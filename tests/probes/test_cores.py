@@ -175,11 +175,44 @@ def test_a_library_of_one_page_is_not_taken_for_changed(dump, tmp_path):
     assert (causes(report), lost(report)) == (["null-pointer"], [])
 
 
-def test_an_edited_script_is_named(dump, scenario):
-    job = scenario("crashes", "null_handle")
-    core = dump(job)
+def test_an_edited_script_is_named_and_not_quoted(dump, scenario):
+    job = scenario("crashes", "wild_index")
+    core, ran = dump(job), job.path.read_text()
+    job.path.write_text("weights = innocent()\n" * 300)
     os.utime(job.path, (0, core.stat().st_mtime + 60))
-    assert lost(api.explain(core)) == ["the job's source"]
+    report = api.explain(core)
+    assert (causes(report), lost(report)) == (["out-of-bounds"], ["the job's source"])
+    assert job.is_blamed_by(report.findings[0])
+    assert "innocent" not in repr(report)
+    job.path.write_text(ran)
+    subprocess.run(["touch", "-r", core, job.path], check=True)
+    assert api.explain(core).findings[0].where[0].source.endswith("# here")
+
+
+def test_a_full_disk_is_not_taken_for_a_truncated_file(start, dump, tmp_path):
+    (tmp_path / "small").mkdir()
+    mount = "mount -t tmpfs -o size=64k none small && echo mounted && read _"
+    holder = start("unshare", "-rm", "sh", "-c", mount)
+    if not holder.stdout.readline():
+        pytest.skip("no file system can be mounted here")
+    inside = [
+        "nsenter",
+        f"--target={holder.pid}",
+        "-U",
+        "-m",
+        "-w",
+        "--preserve-credentials",
+        sys.executable,
+    ]
+    core = dump(
+        [*inside, "-c", "import numpy; numpy.memmap('small/x', 'u1', 'w+', 0, 10**6)[:] = 1"]
+    )
+    output, _ = start(*inside, "-m", "repro", "explain", "--format", "json", core).communicate()
+    (finding,) = json.loads(output)["findings"]
+    assert (finding["cause"], finding["confidence"]) == ("disk-full", "likely")
+    (without_the_file,) = api.explain(core).findings
+    assert without_the_file.confidence == "possible"
+    assert "or its file system was full" in without_the_file.summary
 
 
 def test_an_executable_that_has_moved(dump, tmp_path):

@@ -11,7 +11,7 @@ from pystack.types import PyThread
 
 from probes.collect.core import elf, fault
 from probes.collect.core.dump import CoreDump
-from probes.collect.cpython import stacks
+from probes.collect.cpython import source, stacks
 from probes.collect.crash import Examination
 from probes.collect.linux import instruction
 from probes.evidence.crash import Crash
@@ -28,6 +28,7 @@ _FIND_THE_FILES = (
     "Read the core on the machine or in the container that ran the job, or give a copy of its "
     "environment with `--executable ENV/bin/python`."
 )
+_FIND_THE_SOURCE = "Check out the version that ran, and date it back with `touch -r CORE FILE`."
 
 
 def examine(
@@ -48,7 +49,7 @@ def examine(
     yield from _losses(core, name)
     examination = Examination(crash, core, partial(_snapshot, core), partial(_why_no_stacks, core))
     yield from examination.steps()
-    yield from _edited_sources(core, crash)
+    yield from _edited_sources()
 
 
 def _snapshot(core: CoreDump, native: bool, variables: bool) -> stacks.Snapshot:
@@ -60,6 +61,7 @@ def _snapshot(core: CoreDump, native: bool, variables: bool) -> stacks.Snapshot:
     threads = get_process_threads_for_core(core.path, core.executable, folders, mode, variables)
     for thread in threads:
         _tidy_native_frames(core, thread)
+        _withhold_edited_sources(core, thread)
     return stacks.from_pystack(list(threads), core)
 
 
@@ -100,14 +102,17 @@ def _losses(core: CoreDump, name: str) -> Iterator[Unavailable]:
         yield Unavailable("the code of some libraries", reason, _FIND_THE_FILES)
 
 
-def _edited_sources(core: CoreDump, crash: Crash) -> Iterator[Unavailable]:
-    files = {frame.file for thread in crash.threads for frame in thread.python}
-    edited = sorted(file for file in files if not is_library_file(file) and core.is_newer(file))
-    if edited:
-        reason = (
-            f"these were written after the core, so the lines shown may differ: {_listed(edited)}"
-        )
-        yield Unavailable("the job's source", reason, "Check out the version that ran.")
+def _withhold_edited_sources(core: CoreDump, thread: PyThread) -> None:
+    for frame in thread.frames:
+        file = source.frame_at(frame.code.filename, 0, "", core.directory).file
+        if not is_library_file(file) and core.is_newer(file):
+            source.withheld.add(file)
+
+
+def _edited_sources() -> Iterator[Unavailable]:
+    if edited := sorted(source.withheld):
+        reason = f"these were written after the core, so their text is left out: {_listed(edited)}"
+        yield Unavailable("the job's source", reason, _FIND_THE_SOURCE)
 
 
 def _listed(paths: list[str]) -> str:

@@ -131,10 +131,16 @@ def _abort_message(core: CoreDump, memory: Memory) -> str:
 
 
 def _mapped_file(core: CoreDump, crash: Crash) -> MappedFile | None:
-    """Returns the file behind the fault if it is too short, and has not been written since."""
+    """Returns the file behind the fault if it has not been written since, and is too short or has
+    no storage for that page."""
     address = crash.address or 0
     mapping = crash.mapping_at(address)
     if not mapping or not os.path.isfile(mapping.path) or core.is_newer(mapping.path):
         return None
-    size = os.path.getsize(mapping.path)
-    return MappedFile(size, 0) if address - mapping.start + mapping.offset >= size else None
+    size, position = os.path.getsize(mapping.path), address - mapping.start + mapping.offset
+    if position >= size:
+        return MappedFile(size, 0)
+    with suppress(OSError), open(mapping.path, "rb", buffering=0) as file:
+        if file.seek(position, os.SEEK_HOLE) == position:
+            return MappedFile(size, 0, has_hole=True)
+    return None

@@ -23,10 +23,15 @@ SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOSS = re.compile(r"(?<![a-z])(?<!best_)(?<!val_)(loss|cost|objective|nll|mse|cross_entropy)$")
 _ALLOCATORS = re.compile(r"(^|[._])(malloc|calloc|realloc|aligned_alloc|posix_memalign)$")
 
+withheld: set[str] = set()
+"""Files whose text is not what the job ran. Nothing is read from them."""
+
 
 def _lines(file: str) -> list[str]:
     if cell := cells.find(file):
         return cell.lines
+    if file in withheld:
+        return []
     # Reading anything but a plain file, such as /dev/stdin, could take the job's input.
     if not os.path.isfile(file) or file.startswith(("/dev/std", "/dev/fd", "/proc")):
         return []

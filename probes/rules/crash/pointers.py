@@ -6,6 +6,7 @@ from typing import Any
 
 from probes.analysis.wording import described
 from probes.evidence.crash import Array, Crash, MappedFile, Mapping, Release
+from probes.evidence.report import Confidence
 from probes.registry.rule import Claim, rule
 from probes.rules.crash.context import CrashContext, array_facts, bindings
 from probes.rules.errors import space
@@ -177,10 +178,13 @@ def mapped_file(context: CrashContext) -> Claim | None:
         return Claim(
             "shm-exhausted", "possible", summary, [unknown], space.MORE_SHARED_MEMORY, facts
         )
+    confidence: Confidence = "likely"
+    summary = f"{mapping.path} was cut short or rewritten while it was still mapped into memory."
     if file is None:
-        state = "whose size then is not known. A full file system would fault alike"
+        confidence, state = "possible", "whose size then is not known"
+        summary = f"{mapping.path} was cut short while it was mapped, or its file system was full."
     elif position >= file.size:
-        state = f"which by then held {size(file.size)}"
+        confidence, state = "confirmed", f"which by then held {size(file.size)}"
     else:
         state = "which is long enough again now, so it was probably being rewritten"
     advice = (
@@ -192,8 +196,8 @@ def mapped_file(context: CrashContext) -> Claim | None:
     array = context.array_at(address)
     return Claim(
         "mapped-file-truncated",
-        "confirmed" if file and position >= file.size else "likely",
-        f"{mapping.path} was cut short or rewritten while it was still mapped into memory.",
+        confidence,
+        summary,
         [f"{needed}, {state}.", *_lies_in(array)],
         advice,
         facts,
@@ -206,7 +210,7 @@ def _no_room(path: str, file: MappedFile, needed: str, facts: dict[str, Any]) ->
     total = file.volume_size
     room = f"{size(file.free_space)} of {size(total)}" if total else size(file.free_space)
     where = f"at {space.SHARED_MEMORY}" if is_shared_memory else f"that holds {path}"
-    return Claim(
+    claim = Claim(
         "shm-exhausted" if is_shared_memory else "disk-full",
         "confirmed",
         f"The file system {where} is full, with {room} free.",
@@ -214,3 +218,8 @@ def _no_room(path: str, file: MappedFile, needed: str, facts: dict[str, Any]) ->
         space.MORE_SHARED_MEMORY if is_shared_memory else space.MORE_DISK,
         facts | {"size": total, "free": file.free_space},
     )
+    if file.has_hole:
+        claim.confidence, claim.facts = "likely", facts
+        claim.summary = f"The file system {where} seems to have been full."
+        claim.evidence.append("A file that was cut short and at once extended would fault alike.")
+    return claim
