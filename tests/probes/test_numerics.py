@@ -189,3 +189,21 @@ def test_nothing_shows_in_a_pytorch_job(scenario, tmp_path):
     # PyTorch itself adds frames to the traceback of a Python function that it hands to a mode.
     assert "probes/agent" not in traced.pop(2)
     assert traced == [line for at, line in enumerate(alone.stdout.splitlines()) if at != 2]
+
+
+@pytest.mark.parametrize("target", ["loss", "state.loss", "history[0]"])
+def test_an_assignments_target_is_no_operand(run, tmp_path, target):
+    (tmp_path / "fit.py").write_text(
+        "import numpy as np\n"
+        "class State: pass\n"
+        "state, history = State(), [1.0]\n"
+        "state.p = np.ones(2)\n"
+        "for step in range(9):\n"
+        "    state.p[0] = step < 3\n"
+        f"    {target} = -np.log(state.p).mean()\n"
+        f"    loss = {target}\n"
+        "    print('step', step, 'loss', loss)\n"
+    )
+    (finding,) = run([sys.executable, "fit.py"], numerics=True).findings
+    (operand,) = [line for line in finding.evidence if line.startswith("Among its operands")]
+    assert "state.p" in operand

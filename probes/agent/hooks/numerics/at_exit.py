@@ -112,5 +112,5 @@ def _names_at_failure(frame: FrameType, offset: int) -> list[str]:
         while condition and not condition.is_condition:
             condition = condition.previous
         if condition and not statement.is_condition:  # what was tested, before what is printed
-            names = condition.names + names
+            names = [*condition.names, *names]
     return names

@@ -10,7 +10,7 @@ from ... import frames
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType, FrameType
-    from typing import Any, Iterator
+    from typing import Any, Iterable, Iterator
 
 _MAX_FRAMES = 6
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
@@ -72,7 +72,8 @@ class Statement:
     """The instructions of one simple statement, or of the head of a compound one."""
 
     def __init__(self) -> None:
-        self.names: list[str] = []
+        self.names: dict[str, int] = {}
+        """Each with the offset of its first use."""
         self.in_place: set[int] = set()
         """The offsets of its operators that write into their left operand."""
         self.is_condition = False
@@ -102,7 +103,8 @@ def _split(code: CodeType) -> dict[int, Statement]:
             finished, statement, has_ended = statement, Statement(), False
             statement.previous = finished
         by_offset[instruction.offset] = statement
-        statement.names += [name for name in _names(instruction) if name not in statement.names]
+        for name in _names(instruction):
+            statement.names.setdefault(name, instruction.offset)
         is_augmented = instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("=")
         if is_augmented or instruction.opname.startswith("INPLACE_"):
             statement.in_place.add(instruction.offset)
@@ -122,7 +124,7 @@ def _names(instruction: Any) -> list[str]:
     return [name for name in (used if type(used) is tuple else (used,)) if type(name) is str]
 
 
-def variables(frame: FrameType, names: list[str]) -> dict[str, object]:
+def variables(frame: FrameType, names: Iterable[str]) -> dict[str, object]:
     """Returns the values of those names that are variables in a frame."""
     local, found = frame.f_locals, {}
     for name in names:

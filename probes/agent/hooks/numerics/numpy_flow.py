@@ -135,10 +135,18 @@ def _begin_at(stack: list[FrameType], operation: dict[str, Any]) -> None:
         target = next(iter(used))  # which numpy has written by now
         execution.before.pop(target, None)
         execution.finite.add(target)
-    inputs = list(used.items())[:_MAX_INPUTS]
+    inputs = list(_operands(execution.statement, frame).items())[:_MAX_INPUTS]
     operation["inputs"] = [values.describe(path, value) for path, value in inputs]
     execution.has_error = not execution.origin
     execution.origin = state.extended(execution.origin, operation)
+
+
+def _operands(statement: code.Statement, frame: FrameType) -> dict[str, Any]:
+    """Returns the values that a statement has read so far. An assignment's target comes later."""
+    read = [name for name, offset in statement.names.items() if offset <= frame.f_lasti]
+    later = tuple(f".{name}" for name in statement.names if name not in read)
+    found = values.find(code.variables(frame, read), read)
+    return {path: value for path, value in found.items() if not path.endswith(later)}
 
 
 def _is_traced(frame: FrameType) -> bool:
