@@ -16,6 +16,7 @@ from probes.packs import launchers
 from probes.store import folder
 from probes.support.errors import UserError
 from probes.watch.supervisor import supervise
+from probes.watch.title import set_title
 from repro.commands import fail_on, last_words, output
 from repro.commands.shared import watch_options
 
@@ -36,6 +37,8 @@ def command(
     """
     if not words:
         raise UserError("there is nothing to run: write it as in `repro run -- python train.py`")
+    # Or `pkill -f train.py` would signal us as well as the job, and we would pass that on.
+    set_title("repro run")
     report, placement = None, launchers.placement(words, os.environ)
     statuses: list[int] = []
     watch = functools.partial(

@@ -116,6 +116,20 @@ def test_a_schedulers_signal_arrives_once(start_repro, scenario, number, aim):
     assert (harness.stdout.read(), harness.wait()) == ("SIGUSR2\n", 0)
 
 
+@pytest.mark.parametrize("pattern", ["count_signals", "python", "repro run"])
+def test_a_signal_for_each_matching_command_line_arrives_once(start_repro, scenario, pattern):
+    harness = start_repro("run", "--", *scenario("manners", "count_signals").command)
+    assert harness.stdout.readline() == "ready\n"
+    supervisor = psutil.Process(harness.pid)
+    job = next(child for child in supervisor.children() if "count_signals" in child.cmdline())
+    for process in (supervisor, job):
+        if pattern in " ".join(process.cmdline()):
+            os.kill(process.pid, signal.SIGUSR1)
+    assert harness.stdout.readline() == "SIGUSR1\n"
+    harness.send_signal(signal.SIGUSR2)  # relayed after any second copy would have been
+    assert (harness.stdout.read(), harness.wait()) == ("SIGUSR2\n", 0)
+
+
 class Terminal:
     def __init__(self, start, *command):
         self.master, slave = pty.openpty()

@@ -29,9 +29,9 @@ def count_signals():
         signal.signal(number, lambda *_: None)
     print("ready", flush=True)
     while True:
-        number = signal.Signals(os.read(reading, 1)[0])
-        print(number.name, flush=True)
-        if number == signal.SIGUSR2:
+        arrived = os.read(reading, 100)  # of two that come at once, the later may be handled first
+        print(*(signal.Signals(number).name for number in arrived), sep="\n", flush=True)
+        if signal.SIGUSR2 in arrived:
             return
 
 
