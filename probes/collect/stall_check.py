@@ -32,6 +32,8 @@ _MAX_ENDED_THREADS = 16
 _MAX_MATRIX_FRAMES = 3
 # A heartbeat may spoil a comparison of a busy process's memory, so it is tried this many times.
 _MAX_COMPARISONS = 3
+# Signals that tell a process to go on. SIGINT and SIGTERM tell it to stop, and most jobs catch one.
+_MESSAGES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, signal.SIGCONT, signal.SIGIO)
 
 NO_PTRACE = Unavailable(
     "native stacks and registers",
@@ -80,6 +82,8 @@ def observe(
     for snapshot in snapshots:
         if snapshot.process.pid in pythons:
             snapshot.alarm = procfs.has_signal(snapshot.process.pid, "SigCgt", signal.SIGALRM)
+            caught = procfs.signal_mask(snapshot.process.pid, "SigCgt")
+            snapshot.handled_signals = [each.name for each in _MESSAGES if caught >> each & 1]
             with isolated("Python stacks", losses.append):
                 _add_python_stacks(snapshot, positions)
         with isolated("file locks", losses.append):

@@ -163,6 +163,8 @@ class ProcessSnapshot(Struct, omit_defaults=True):
     change: MemoryChange | None = None
     alarm: bool = False
     """It has a handler for SIGALRM, which may end any wait."""
+    handled_signals: list[Name] = []
+    """Those that it catches, of the signals by which one program tells another to go on."""
     rank: int | None = None
     has_remote_peers: bool | None = None
     """Whether it is a rank of a job that has others out of our sight, where that is known."""

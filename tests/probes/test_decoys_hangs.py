@@ -73,3 +73,17 @@ def test_only_a_fork_that_could_stall_this_call_is_blamed(was_in_the_call, libra
         evidence.exits.append(ProcessExit(child, time))
     finding = diagnose(evidence).findings[0]
     assert (finding.cause, finding.confidence) == ("blas-stall", confidence)
+
+
+@pytest.mark.parametrize("name", ["SIGUSR1", "SIGTERM"])
+def test_a_wait_that_a_signal_may_end_is_given_time(run, name):
+    job = (
+        "import signal, threading\n"
+        "go = threading.Event()\n"
+        f"signal.signal(signal.{name}, lambda *_: go.set())\n"
+        "go.wait()"
+    )
+    (finding,) = run(job, **KILL).findings
+    assert (finding.cause, finding.confidence) == ("no-progress", "likely")
+    is_named = any(f"handles {name}, so it may be waiting" in line for line in finding.evidence)
+    assert is_named == finding.facts.get("may_recover", False) == (name == "SIGUSR1")

@@ -2,9 +2,9 @@
 
 from probes.analysis.threads import STUCK, ClassifiedThread, ThreadState
 from probes.analysis.waits import awaited
-from probes.analysis.wording import capital, headline
+from probes.analysis.wording import capital, headline, listed
 from probes.registry.rule import Claim, rule
-from probes.rules.hang.context import MAX_THREADS_LISTED, HangContext, wait
+from probes.rules.hang.context import MAX_THREADS_LISTED, MAY_RECOVER, HangContext, wait
 
 _MAX_ENDED_NAMED = 3
 
@@ -51,7 +51,7 @@ def _explain(context: HangContext, stuck: list[ClassifiedThread]) -> Claim:
     waits = [
         wait(context.name(thread), "nobody that is alive", awaited(thread)) for thread in stuck
     ]
-    return Claim(
+    claim = Claim(
         "no-progress",
         "likely",
         f"{context.describe(first)}, and nothing in the job can end that.",
@@ -61,3 +61,11 @@ def _explain(context: HangContext, stuck: list[ClassifiedThread]) -> Claim:
         {"waits": waits},
         stacks=[*stacks, *tasks, *map(context.trail, others)],
     )
+    signals = sorted({name for thread in stuck for name in thread.snapshot.handled_signals})
+    if signals:
+        claim.summary = f"{context.describe(first)}, and only a signal could end that."
+        claim.evidence.append(
+            f"The job handles {listed(signals)}, so it may be waiting for a signal on purpose."
+        )
+        claim.facts[MAY_RECOVER] = True
+    return claim
