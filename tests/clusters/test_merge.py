@@ -244,3 +244,9 @@ def test_a_rule_that_fails_on_the_guilty_host_is_named(monkeypatch):
     report = load_report(HERE / "recorded" / "segfaults")
     assert report.findings[0].facts["rank"] == GUILTY
     assert "ZeroDivisionError" in report.unavailable[0].reason
+
+
+def test_a_silent_host_may_only_have_lost_the_folder():
+    (finding,) = load_report(HERE / "recorded" / "loses-its-host").findings
+    assert (finding.cause, finding.confidence) == ("node-failure", "likely")
+    assert any("may still be running" in line for line in finding.evidence)

@@ -51,6 +51,10 @@ def lost_host(context: JobContext) -> Claim | None:
         claim.evidence.append("What the others sent it over TCP was never acknowledged.")
     elif first.name in named:
         claim.evidence.append("The others saw its connections close.")
+    if first.name in unanswering or first.name not in named:
+        claim.evidence.append(
+            "It may still be running: a host that loses the shared folder leaves the same evidence."
+        )
     if first.name not in named and (len(lost) > 1 or not has_an_end):
         claim.confidence = "possible"
     return claim
