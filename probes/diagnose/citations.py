@@ -1,11 +1,13 @@
 """Add to a finding what only its log can: the lines that show it, its rank, and what followed."""
 
+from typing import get_args
+
 from probes.analysis import wording
 from probes.analysis.exceptions import causes
 from probes.analysis.log_roles import FAULTS, meaning
 from probes.analysis.wording import capital, letters_of, listed
 from probes.diagnose.retry import may_succeed
-from probes.evidence.logs import LogEvent, Quote
+from probes.evidence.logs import LogEvent, Quote, Verdict
 from probes.evidence.report import Finding
 from probes.rules.logs.context import LogContext, ranks_named
 from probes.support.units import counted
@@ -37,7 +39,7 @@ def cite(finding: Finding, context: LogContext, is_first: bool) -> None:
     if any(event is unproven for unproven in context.roles.unproven):
         finding.evidence.append("That line fits the job's end, but no id or time ties it to it.")
     if is_first:
-        finding.evidence += _what_followed(context)
+        finding.evidence += _what_followed(context) + _other_readings(context)
     finding.retry = may_succeed(finding)
 
 
@@ -75,6 +77,29 @@ def _whose(context: LogContext) -> list[str]:
     sentence = f"That is rank {context.rank}" + (f", on {context.host}" if context.host else "")
     others = {event.rank for event in context.alike if event.rank is not None} - {context.rank}
     return [f"{sentence}; {ranks_named(others)} failed alike." if others else f"{sentence}."]
+
+
+def _other_readings(context: LogContext) -> list[str]:
+    """Returns the ways in which the job may have outlived a failure, which the log leaves open."""
+    event, readings = context.event, []
+    if start := context.later_start:
+        readings.append(f"Another run may start on {context.line(start)}, and not have failed.")
+    has_status = any(
+        other.kind in ("exit", "signal", "launcher-failed", *get_args(Verdict))
+        for other in context.roles.events
+    )
+    if has_status or not event.chain:
+        return readings
+    if event.standing == "worker":
+        readings.append("No exit status is shown, so the job may have done without that worker.")
+    elif context.evidence.logs[event.file].output > event.output:
+        readings.append(
+            "More output follows, and no exit status: the script may have caught this error, or "
+            "that output may be a later run's."
+        )
+    else:
+        readings.append("No exit status is shown, so the script may have caught and printed this.")
+    return readings
 
 
 def _what_followed(context: LogContext) -> list[str]:

@@ -73,6 +73,12 @@ def notes(evidence: Evidence, roles: Roles, has_findings: bool) -> list[str]:
             f"{counted(len(roles.survived), 'error')} did not end the job, as far as the log "
             f"shows. {which} on {line_of(evidence, first)}."
         )
+    fatal = [event for event in roles.survived if event.standing == "fatal"]
+    if fatal and not has_findings:
+        remarks.append(
+            "One program may have failed, in a script that then went on to other work. See "
+            f"{_quoted(evidence, fatal[-1])}"
+        )
     for log in [log for log in evidence.logs if log.skimmed or log.damage][:_MAX_LOGS_DESCRIBED]:
         remarks += _about_reading(log)
     return remarks

@@ -108,10 +108,21 @@ class LogContext(Context):
         return "possible" if is_weak else "likely"
 
     @property
+    def later_start(self) -> LogEvent | None:
+        """A line after the failure that may start another run, of which too little is shown."""
+        if self.event.standing == "summary":
+            return None
+        last = max(event.line for event in self.alike if event.file == self.event.file)
+        for start in self.of_kind("start"):
+            if start.file == self.event.file and start.line > last and "report" not in start.fields:
+                return start
+        return None
+
+    @property
     def confidence_of_verdict(self) -> Confidence:
         """What a scheduler or the kernel states is "confirmed" if it is known to be of this job."""
         event, unproven = self.event, set(map(id, self.roles.unproven))
-        if all(id(other) in unproven for other in self.alike):
+        if self.later_start or all(id(other) in unproven for other in self.alike):
             return "likely"
         went_on = self.evidence.logs[event.file].progress - event.progress >= MIN_STEPS_AFTER_FATAL
         return "likely" if went_on and stops_one_step(event, self.roles.events) else "confirmed"
