@@ -201,6 +201,8 @@ class StallWatch:
         """A signal to the whole job may end it before its stacks can be read."""
         mains = [snapshot.threads[0].stack for snapshot in check.processes]
         evidence, in_python = self._recorder.evidence, [main for main in mains if main.python]
+        if not in_python:  # as when it died during this check
+            return
         if not evidence.last_seen or evidence.last_seen is self._last_seen:
             self._last_seen = evidence.last_seen = self._recorder.clean(in_python[:_MAX_LAST_SEEN])
 

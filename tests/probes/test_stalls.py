@@ -146,6 +146,33 @@ def test_a_schedulers_sigterm_says_where_the_job_stood_and_that_it_was_idle(
     assert "may have been stuck" in finding.evidence[-1]
 
 
+# The command line, whose checks after the first find no stacks, as when the job dies during one.
+LOSES_STACKS = """
+import runpy, sys
+from probes.watch.stalls import StallWatch
+def note(self, check, original=StallWatch._note_last_seen):
+    if is_later := bool(self._last_seen):
+        check.processes[0].threads[0].stack.python = []
+    original(self, check)
+    print("later" if is_later else "first", file=sys.stderr, flush=True)
+StallWatch._note_last_seen = note
+runpy.run_module("repro", run_name="__main__")
+"""
+
+
+@stress
+def test_a_check_that_finds_no_stack_keeps_where_the_job_last_stood(start, tmp_path):
+    job = "import os, time; print(os.getpid(), flush=True); time.sleep(100)"
+    harness = start(
+        sys.executable, "-c", LOSES_STACKS, "run", *FLAGS, "--", sys.executable, "-c", job
+    )
+    pid = int(harness.stdout.readline())
+    until(harness.stderr, "later")
+    os.kill(pid, signal.SIGKILL)
+    harness.communicate()
+    assert folder.read_report(tmp_path / "out").findings[0].where
+
+
 @stress
 def test_a_loop_with_no_end_is_found_though_it_prints(run, tmp_path):
     (tmp_path / "solve.py").write_text(
