@@ -71,7 +71,9 @@ static void await_doorbell(unsigned last_seen) {
 }
 
 static void *run(void *unused) {
-    prctl(PR_SET_NAME, "repro-agent"); /* by which the collectors leave it out */
+    /* The collectors leave it out by this name. memray stands in front of libc's prctl, and would
+     * abort a new fork there while it is still replacing its lock. */
+    syscall(SYS_prctl, PR_SET_NAME, "repro-agent");
     in_agent_thread = true;
     for (;;) {
         unsigned doorbell = mailbox->doorbell;
