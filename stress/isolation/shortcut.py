@@ -4,10 +4,14 @@ The other half is probes/native/trial/shortcut.c. A wrong mark costs time, and a
 a process a stale file. Neither lets it write.
 """
 
+import ctypes
 import mmap
 import os
 
+from stress.isolation.seccomp import checked
+
 _BITS = 1 << 23
+_CLOSE_ON_EXEC = 1
 _FNV_START, _FNV_PRIME = 0x811C9DC5, 0x01000193
 
 
@@ -16,7 +20,10 @@ class Marks:
     at its end for the folder alone."""
 
     def __init__(self) -> None:
-        descriptor = os.memfd_create("changed paths")
+        # conda's Python is built without os.memfd_create.
+        descriptor = checked(
+            ctypes.CDLL(None, use_errno=True).memfd_create(b"marks", _CLOSE_ON_EXEC)
+        )
         os.ftruncate(descriptor, _BITS // 8)
         self._bits = mmap.mmap(descriptor, 0)
         self.path = f"/proc/{os.getpid()}/fd/{descriptor}"
