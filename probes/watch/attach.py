@@ -39,8 +39,7 @@ def check_target(pid: int) -> None:
     """Raises UserError unless the process runs and may be inspected."""
     if pid == os.getpid():
         raise UserError("a process can't attach to itself: run `repro attach` from another")
-    found = procfs.stat(pid)
-    if found is None or found.state == "Z":
+    if not procfs.is_alive(pid):
         raise UserError(f"there is no running process {pid}: check the number with `ps`")
     try:
         open(f"/proc/{pid}/mem", "rb").close()

@@ -61,5 +61,4 @@ def _is_anothers(pid: int) -> bool:
 
 
 def _is_gone(pid: int) -> bool:
-    status = procfs.stat(pid)
-    return not status or status.state == "Z" or procfs.has_signal(pid, "ShdPnd", signal.SIGKILL)
+    return not procfs.is_alive(pid) or procfs.has_signal(pid, "ShdPnd", signal.SIGKILL)

@@ -52,11 +52,6 @@ def _shown(*command: str) -> tuple[str, ...]:
     return tuple(word[:_MAX_ARGUMENT_LENGTH] for word in redact_command(command))
 
 
-def _is_running(pid: int) -> bool:
-    stat = procfs.stat(pid)
-    return stat is not None and stat.state != "Z"
-
-
 class ProcessTable:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -72,7 +67,7 @@ class ProcessTable:
         """Returns a process's entry, which is new if its pid is new or has been given out again."""
         with self._lock:
             entry = self._entries.get(pid)
-            if entry is None or (entry.ended and _is_running(pid)):
+            if entry is None or (entry.ended and procfs.is_alive(pid)):
                 entry = ProcessEntry(Process(pid))
             self._store(entry)
             return entry

@@ -196,8 +196,7 @@ class RankWatch:
         """What a rank does once it has failed, or is being stopped, would hide where it stood."""
         if self._progress[rank.pid].is_final or self._recorder.closed or self._stop.is_set():
             return False
-        stat = procfs.stat(rank.pid)
-        return stat is not None and stat.state != "Z"
+        return procfs.is_alive(rank.pid)
 
     def _is_at_work_in_a_check(self, rank: Rank) -> bool:
         main = procfs.stat(rank.pid, rank.pid) if self.is_checking and rank.stack else None

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from probes.collect.linux.ptrace import ALL_THREADS, DETACH, INTERRUPT, SEIZE, ptrace
+from probes.watch.job import OWN_THREAD_ONLY
 from stress.isolation.request import Request
 from stress.isolation.seccomp import checked
 
@@ -23,7 +24,6 @@ _GET_REGISTERS, _SET_REGISTERS, _TO_NEXT_CALL = 12, 13, 24
 # Mark the stops at calls, report a new program, and kill the thread if we die while we hold it.
 _OPTIONS = 0x1 | 0x10 | 0x100000
 _AT_CALL, _AT_INTERRUPT = signal.SIGTRAP | 0x80, signal.SIGTRAP | 128 << 8
-_OWN_THREAD_ONLY = 0x20000000  # __WNOTHREAD
 
 # Positions in struct user_regs_struct.
 _ARGUMENTS, _NUMBER, _STACK, _COUNT = (14, 13, 12, 7, 9, 8), 15, 19, 27
@@ -108,7 +108,7 @@ def _resume(tid: int) -> tuple[int, int]:
 
 def _wait() -> tuple[int, int]:
     """Returns the held thread, whose id a new program changes, and why it stopped, or 0."""
-    tid, status = os.waitpid(-1, ALL_THREADS | _OWN_THREAD_ONLY)
+    tid, status = os.waitpid(-1, ALL_THREADS | OWN_THREAD_ONLY)
     return tid, status >> 8 if os.WIFSTOPPED(status) else 0
 
 

@@ -104,6 +104,12 @@ def stat(pid: int, tid: int | None = None) -> Stat | None:
     return parse_stat(read(f"{pid}/task/{tid}/stat" if tid else f"{pid}/stat"))
 
 
+def is_alive(pid: int) -> bool:
+    """Whether a process exists and is no zombie."""
+    found = stat(pid)
+    return found is not None and found.state != "Z"
+
+
 def is_our_thread(pid: int, tid: int) -> bool:
     return read(f"{pid}/task/{tid}/comm") == "repro-agent\n"
 
